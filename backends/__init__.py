@@ -1,0 +1,1 @@
+"""Code generation: the emitter that all targets share, and a folder for each target."""

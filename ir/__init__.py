@@ -1,0 +1,1 @@
+"""The tensor dialect, its symbolic integers, a builder and a NumPy evaluator."""

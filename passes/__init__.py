@@ -1,0 +1,1 @@
+"""Target-independent transformations of the tensor dialect, one pass a file."""

@@ -1,0 +1,1 @@
+"""Loading and calling compiled programs. Nothing here needs the compiler, onnx or xdsl."""

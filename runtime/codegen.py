@@ -1,0 +1,411 @@
+"""Typed, structured code generation over llvmlite's `IRBuilder`, for the runtime and the back ends.
+
+No LLVM optimisation pipeline runs on what is built here, so the builder does the two jobs that matter
+itself: it builds a pure instruction once, and in the outermost scope where its operands exist.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir as llvm
+
+DType: TypeAlias = np.dtype[Any]
+Operand: TypeAlias = "Value | float"
+
+BOOL, U8, I32, I64, F32, F64 = map(np.dtype, ("bool", "uint8", "int32", "int64", "float32", "float64"))
+POINTER: DType = np.dtype(object)
+
+_FLOATS = {2: llvm.HalfType(), 4: llvm.FloatType(), 8: llvm.DoubleType()}
+
+
+@cache
+def llvm_type(dtype: DType | None, lanes: int = 1) -> llvm.Type:
+    if dtype is None:
+        return llvm.VoidType()
+    if lanes > 1:
+        return llvm.VectorType(llvm_type(dtype), lanes)
+    if dtype == POINTER:
+        return llvm.PointerType()
+    if dtype.kind == "f":
+        return _FLOATS[dtype.itemsize]
+    return llvm.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
+
+
+def mangled(dtype: DType, lanes: int = 1) -> str:
+    """A type as the names of LLVM's intrinsics spell it."""
+    element = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else str(llvm_type(dtype)).replace("ptr", "p0")
+    return f"v{lanes}{element}" if lanes > 1 else element
+
+
+def _literal(number: float, dtype: DType) -> str:
+    if dtype == POINTER:
+        return "null"
+    if dtype.kind == "f":
+        return f"0x{int(np.float64(dtype.type(number)).view(np.uint64)):016X}"
+    return str(int(number) & 1 if dtype == BOOL else int(number))
+
+
+class _Instruction(llvm.Instruction):  # type: ignore[misc]
+    """An instruction given as text, since `IRBuilder` has no atomics or calls through opaque pointers."""
+
+    def descr(self, buffer: list[str]) -> None:
+        buffer.append(self.opname)
+
+
+def _binary(floats: str, signed: str, unsigned: str = "", *, swap: bool = False) -> Callable[..., Value]:
+    def operator(self: Value, other: Operand) -> Value:
+        left, right = self.code.unify(*((other, self) if swap else (self, other)))
+        opcode = {"f": floats, "i": signed}.get(left.dtype.kind, unsigned or signed)
+        result = BOOL if "cmp" in opcode else left.dtype
+        return self.code.pure(f"{opcode} {left}, {right.name}", (left, right), result, left.lanes)
+
+    return operator
+
+
+def _ordering(predicate: str) -> Callable[..., Value]:
+    return _binary(f"fcmp o{predicate}", f"icmp s{predicate}", f"icmp u{predicate}")
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A scalar or a vector. Operators follow C, and spread scalars and Python numbers over the lanes."""
+
+    code: Function
+    name: str
+    dtype: DType
+    lanes: int
+    depth: int
+    """Of the scope that defines it."""
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def type(self) -> llvm.Type:
+        return llvm_type(self.dtype, self.lanes)
+
+    __add__ = __radd__ = _binary("fadd", "add")
+    __mul__ = __rmul__ = _binary("fmul", "mul")
+    __sub__, __rsub__ = _binary("fsub", "sub"), _binary("fsub", "sub", swap=True)
+    # Division is hoisted like any other operator, so an integer divisor must never be zero.
+    __truediv__, __rtruediv__ = _binary("fdiv", "sdiv", "udiv"), _binary("fdiv", "sdiv", "udiv", swap=True)
+    __mod__ = _binary("frem", "srem", "urem")
+    __and__, __or__, __xor__ = _binary("", "and"), _binary("", "or"), _binary("", "xor")
+    __lshift__, __rshift__ = _binary("", "shl"), _binary("", "ashr", "lshr")
+    __lt__, __le__, __gt__, __ge__ = _ordering("lt"), _ordering("le"), _ordering("gt"), _ordering("ge")
+    equals, differs = _binary("fcmp oeq", "icmp eq"), _binary("fcmp une", "icmp ne")
+
+    def __neg__(self) -> Value:
+        if self.dtype.kind != "f":
+            return 0 - self
+        return self.code.pure(f"fneg {self}", (self,), self.dtype, self.lanes)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def select(self, chosen: Operand, otherwise: Operand) -> Value:
+        first, second = self.code.unify(chosen, otherwise, lanes=self.lanes)
+        return self.code.pure(
+            f"select {self}, {first}, {second}", (self, first, second), first.dtype, first.lanes
+        )
+
+    def min(self, other: Operand) -> Value:
+        """Like `max`, gives `self` when either is NaN."""
+        return (self > other).select(other, self)
+
+    def max(self, other: Operand) -> Value:
+        return (self < other).select(other, self)
+
+    def fma(self, factor: Operand, addend: Operand) -> Value:
+        if self.dtype.kind != "f":
+            return self * factor + addend
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def intrinsic(self, name: str, *others: Operand) -> Value:
+        """Calls `llvm.NAME`, whose operands and result all have one type."""
+        operands = self.code.unify(self, *others)
+        lanes = operands[0].lanes
+        symbol = f"llvm.{name}.{mangled(self.dtype, lanes)}"
+        return self.code.call(symbol, self.dtype, *operands, lanes=lanes, pure=True)
+
+    def to(self, dtype: DType) -> Value:
+        """Converts as C does. A float must fit the integer type that it goes to."""
+        source = self.dtype
+        if dtype == BOOL != source:
+            return self.differs(0)
+        wider = dtype.itemsize > source.itemsize or source == BOOL
+        if POINTER in (source, dtype):
+            opcode = "ptrtoint" if source == POINTER else "inttoptr"
+        elif source.kind == "f":
+            opcode = {"i": "fptosi", "u": "fptoui"}.get(dtype.kind, "fpext" if wider else "fptrunc")
+        elif dtype.kind == "f":
+            opcode = "sitofp" if source.kind == "i" else "uitofp"
+        else:
+            opcode = ("sext" if source.kind == "i" else "zext") if wider else "trunc"
+        return self._convert(opcode, dtype, self.lanes)
+
+    def bitcast(self, dtype: DType, lanes: int | None = None) -> Value:
+        return self._convert("bitcast", dtype, lanes or self.lanes)
+
+    def _convert(self, opcode: str, dtype: DType, lanes: int) -> Value:
+        if (wanted := llvm_type(dtype, lanes)) == self.type:
+            return Value(self.code, self.name, dtype, lanes, self.depth)
+        converted = self.code.pure(f"{opcode} {self} to {wanted}", (self,), dtype, lanes)
+        return Value(self.code, converted.name, dtype, lanes, converted.depth)
+
+    def splat(self, lanes: int) -> Value:
+        if self.lanes == lanes:
+            return self
+        if not self.name.startswith(("%", "@")):
+            return Value(self.code, f"splat ({self})", self.dtype, lanes, 0)
+        vector = llvm_type(self.dtype, lanes)
+        first = self.code.pure(f"insertelement {vector} poison, {self}, i32 0", (self,), self.dtype, lanes)
+        text = f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
+        return self.code.pure(text, (first,), self.dtype, lanes)
+
+    def shuffle(self, other: Value, picks: Sequence[int]) -> Value:
+        """The chosen lanes of `self` followed by `other`."""
+        text = f"shufflevector {self}, {other}, {self.code.vector(picks, I32)}"
+        return self.code.pure(text, (self, other), self.dtype, len(picks))
+
+    def lane(self, position: int) -> Value:
+        if self.lanes == 1:
+            return self
+        return self.code.pure(f"extractelement {self}, i32 {position}", (self,), self.dtype)
+
+    def each_lane(self, function: Callable[..., Value], *others: Value) -> Value:
+        """Applies a function of scalars to every lane."""
+        operands = self.code.unify(self, *others)
+        results = [function(*(value.lane(i) for value in operands)) for i in range(operands[0].lanes)]
+        vector = results[0].splat(len(results))
+        for position, result in enumerate(results[1:], 1):
+            text = f"insertelement {vector}, {result}, i32 {position}"
+            vector = self.code.pure(text, (vector, result), result.dtype, len(results))
+        return vector
+
+    def any(self) -> Value:
+        if self.lanes == 1:
+            return self
+        return self.code.call(f"llvm.vector.reduce.or.v{self.lanes}i1", BOOL, self, pure=True)
+
+    def at(self, offset: Operand, dtype: DType = U8) -> Value:
+        """The address of an element of the array that this points to. It may lie outside the array."""
+        if offset == 0:
+            return self
+        [index] = self.code.unify(offset)
+        text = f"getelementptr {llvm_type(U8 if dtype == BOOL else dtype)}, {self}, {index}"
+        return self.code.pure(text, (self, index), POINTER, max(self.lanes, index.lanes))
+
+
+@dataclass
+class Loop:
+    index: Value
+    carried: list[Value]
+    """Assign the values for the next iteration. After the loop, holds the last ones assigned."""
+
+
+@dataclass
+class _Scope:
+    builder: llvm.IRBuilder
+    floor: int
+    """The depth of the nearest scope that may be skipped: no read is hoisted out of it."""
+    known: dict[Hashable, Value] = field(default_factory=dict)
+
+
+class Function:
+    """A function under construction. Python numbers stand for `int64` unless they meet another type."""
+
+    def __init__(
+        self, module: llvm.Module, name: str, result: DType | None, *parameters: DType, export: bool = False
+    ) -> None:
+        self.module, self.name, self.result = module, name, result
+        signature = llvm.FunctionType(llvm_type(result), [llvm_type(dtype) for dtype in parameters])
+        self.function = llvm.Function(module, signature, name)
+        self.function.attributes.add("nounwind")
+        self.function.linkage = "" if export else "internal"
+        self.arguments = [
+            Value(self, argument.get_reference(), dtype, 1, 0)
+            for argument, dtype in zip(self.function.args, parameters, strict=True)
+        ]
+        self._entry, body = self._block(), self._block()
+        self._entry.branch(body.block)
+        self._entry.position_at_start(self._entry.block)
+        self._scopes = [_Scope(body, 0)]
+
+    # Values
+
+    def constant(self, number: float, dtype: DType = I64) -> Value:
+        return Value(self, _literal(number, dtype), dtype, 1, 0)
+
+    def vector(self, numbers: Sequence[float], dtype: DType) -> Value:
+        elements = ", ".join(f"{llvm_type(dtype)} {_literal(number, dtype)}" for number in numbers)
+        return Value(self, f"<{elements}>", dtype, len(numbers), 0)
+
+    def address(self, name: str) -> Value:
+        """Of a function or a global of this module."""
+        return Value(self, self.module.get_global(name).get_reference(), POINTER, 1, 0)
+
+    def unify(self, *operands: Operand, lanes: int = 1) -> list[Value]:
+        values = [operand for operand in operands if isinstance(operand, Value)]
+        dtype = values[0].dtype if values else I64
+        lanes = max([lanes, *(value.lanes for value in values)])
+        return [(x if isinstance(x, Value) else self.constant(x, dtype)).splat(lanes) for x in operands]
+
+    # Instructions
+
+    def emit(self, text: str, dtype: DType | None = None, lanes: int = 1, *, depth: int = -1) -> Value:
+        """Appends an instruction to the innermost scope. `dtype` is None if it has no result."""
+        depth %= len(self._scopes)
+        builder = self._scopes[depth].builder
+        instruction = _Instruction(builder.block, llvm_type(dtype, lanes), text, ())
+        builder.block.instructions.append(instruction)
+        builder.position_at_end(builder.block)
+        return Value(self, instruction.get_reference(), BOOL if dtype is None else dtype, lanes, depth)
+
+    def pure(
+        self, text: str, operands: Sequence[Value], dtype: DType, lanes: int = 1, *, floor: int = 0
+    ) -> Value:
+        """An instruction that depends on nothing but its operands, and cannot trap."""
+        depth = max([floor, *(operand.depth for operand in operands)])
+        known = self._scopes[depth].known
+        if (key := (text, dtype)) not in known:
+            known[key] = self.emit(text, dtype, lanes, depth=depth)
+        return known[key]
+
+    def read(self, text: str, operands: Sequence[Value], dtype: DType, lanes: int = 1) -> Value:
+        """A read of memory that does not change within the enclosing `when` or `scope`."""
+        return self.pure(text, operands, dtype, lanes, floor=self._scopes[-1].floor)
+
+    def remember(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        """Builds a value, unless one with this key is still in scope."""
+        for scope in self._scopes:
+            if key in scope.known:
+                return scope.known[key]
+        value = build()
+        self._scopes[value.depth].known[key] = value
+        return value
+
+    def declare(self, name: str, result: DType | None, arguments: Sequence[Value], lanes: int = 1) -> Value:
+        """The address of a function, declared to suit the arguments unless the module has it."""
+        if name not in self.module.globals:
+            signature = llvm.FunctionType(llvm_type(result, lanes), [argument.type for argument in arguments])
+            llvm.Function(self.module, signature, name)
+        return self.address(name)
+
+    def call(
+        self, callee: str | Value, result: DType | None, *operands: Operand, lanes: int = 1, pure: bool = False
+    ) -> Value:
+        arguments = [x if isinstance(x, Value) else self.constant(x) for x in operands]
+        if isinstance(callee, str):
+            callee = self.declare(callee, result, arguments, lanes)
+        text = f"call {llvm_type(result, lanes)} {callee.name}({', '.join(map(str, arguments))})"
+        if pure and result is not None:
+            return self.pure(text, arguments, result, lanes)
+        return self.emit(text, result, lanes)
+
+    def load(self, pointer: Value, dtype: DType, lanes: int = 1) -> Value:
+        return self.emit(f"load {llvm_type(dtype, lanes)}, {pointer}, align {dtype.itemsize}", dtype, lanes)
+
+    def store(self, pointer: Value, operand: Operand) -> None:
+        [value] = self.unify(operand)
+        self.emit(f"store {value}, {pointer}, align {value.dtype.itemsize}")
+
+    def stack(self, count: int, dtype: DType = U8, align: int = 16) -> Value:
+        """An array in this function's frame."""
+        array = self._entry.alloca(llvm.ArrayType(llvm_type(dtype), count))
+        array.align = align
+        return Value(self, array.get_reference(), POINTER, 1, 0)
+
+    # Control flow
+
+    def finish(self, result: Operand | None = None) -> None:
+        """Returns from the function. Nothing may follow in this scope."""
+        builder = self._scopes[-1].builder
+        if result is None or self.result is None:
+            builder.ret_void()
+        else:
+            builder.ret(self._raw(result if isinstance(result, Value) else self.constant(result, self.result)))
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Runs the body if the condition holds. Its values do not outlive it."""
+        first = self._block()
+        self._scopes.append(_Scope(first, len(self._scopes)))
+        entry = first.block
+        yield
+        last, after = self._scopes.pop().builder, self._block()
+        self._scopes[-1].builder.cbranch(self._raw(condition), entry, after.block)
+        if not last.block.is_terminated:
+            last.branch(after.block)
+        self._scopes[-1].builder = after
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Keeps the body's reads below the writes that came before it."""
+        with self.when(self.constant(True, BOOL)):
+            yield
+
+    @contextmanager
+    def loop(
+        self, start: Operand, stop: Operand, step: Operand = 1, carried: Sequence[Value] = ()
+    ) -> Iterator[Loop]:
+        """Counts from `start` to below `stop`, in positive steps."""
+        certain = isinstance(start, int) and isinstance(stop, int) and start < stop
+        first, limit = self.unify(start, stop)
+        outer, preheader, body = self._scopes[-1], self._block(), self._block()
+        depth, entry, header = len(self._scopes), preheader.block, body.block
+        floor = outer.floor if certain else depth
+        self._scopes += [_Scope(preheader, floor), _Scope(body, floor)]
+        phis = [body.phi(value.type) for value in (first, *carried)]
+        index, *values = (
+            Value(self, phi.get_reference(), value.dtype, value.lanes, depth + 1)
+            for phi, value in zip(phis, (first, *carried), strict=True)
+        )
+        loop = Loop(index, values)
+        yield loop
+        following = index + step
+        again = following < limit
+        latch, preheader, after = self._scopes.pop().builder, self._scopes.pop().builder, self._block()
+        for phi, initial, updated in zip(phis, (first, *carried), (following, *loop.carried), strict=True):
+            phi.add_incoming(self._raw(initial), preheader.block)
+            phi.add_incoming(self._raw(updated), latch.block)
+        latch.cbranch(self._raw(again), header, after.block)
+        preheader.branch(header)
+        entered = self.constant(True, BOOL) if certain else self.emit(f"icmp slt {first}, {limit.name}", BOOL)
+        outer.builder.cbranch(self._raw(entered), entry, after.block)
+        results = []
+        for initial, updated in zip(carried, loop.carried, strict=True):
+            phi = after.phi(initial.type)
+            phi.add_incoming(self._raw(initial), outer.builder.block)
+            phi.add_incoming(self._raw(updated), latch.block)
+            results.append(Value(self, phi.get_reference(), initial.dtype, initial.lanes, depth - 1))
+        outer.builder, loop.carried = after, results
+
+    @contextmanager
+    def repeat(self) -> Iterator[Callable[[Value], None]]:
+        """An endless loop. Yields a function that leaves it if a condition holds."""
+        body, after = self._block(), self._block()
+        header = body.block
+        self._scopes.append(_Scope(body, len(self._scopes)))
+
+        def leave_if(condition: Value) -> None:
+            with self.when(condition):
+                self._scopes[-1].builder.branch(after.block)
+
+        yield leave_if
+        self._scopes.pop().builder.branch(header)
+        self._scopes[-1].builder.branch(header)
+        self._scopes[-1].builder = after
+
+    def _block(self) -> llvm.IRBuilder:
+        return llvm.IRBuilder(self.function.append_basic_block())
+
+    @staticmethod
+    def _raw(value: Value) -> llvm.Value:
+        return llvm.FormattedConstant(value.type, value.name)
