@@ -90,6 +90,10 @@ class Value:
     def type(self) -> llvm.Type:
         return llvm_type(self.dtype, self.lanes)
 
+    def get_reference(self) -> str:
+        """With `type`, lets `IRBuilder` take this for one of its own values."""
+        return self.name
+
     __add__ = __radd__ = _binary("fadd", "add")
     __mul__ = __rmul__ = _binary("fmul", "mul")
     __sub__, __rsub__ = _binary("fsub", "sub"), _binary("fsub", "sub", swap=True)
@@ -299,7 +303,12 @@ class Function:
         return self.address(name)
 
     def call(
-        self, callee: str | Value, result: DType | None, *operands: Operand, lanes: int = 1, pure: bool = False
+        self,
+        callee: str | Value,
+        result: DType | None,
+        *operands: Operand,
+        lanes: int = 1,
+        pure: bool = False,
     ) -> Value:
         arguments = [x if isinstance(x, Value) else self.constant(x) for x in operands]
         if isinstance(callee, str):
@@ -330,7 +339,7 @@ class Function:
         if result is None or self.result is None:
             builder.ret_void()
         else:
-            builder.ret(self._raw(result if isinstance(result, Value) else self.constant(result, self.result)))
+            builder.ret(result if isinstance(result, Value) else self.constant(result, self.result))
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -340,7 +349,7 @@ class Function:
         entry = first.block
         yield
         last, after = self._scopes.pop().builder, self._block()
-        self._scopes[-1].builder.cbranch(self._raw(condition), entry, after.block)
+        self._scopes[-1].builder.cbranch(condition, entry, after.block)
         if not last.block.is_terminated:
             last.branch(after.block)
         self._scopes[-1].builder = after
@@ -373,17 +382,17 @@ class Function:
         again = following < limit
         latch, preheader, after = self._scopes.pop().builder, self._scopes.pop().builder, self._block()
         for phi, initial, updated in zip(phis, (first, *carried), (following, *loop.carried), strict=True):
-            phi.add_incoming(self._raw(initial), preheader.block)
-            phi.add_incoming(self._raw(updated), latch.block)
-        latch.cbranch(self._raw(again), header, after.block)
+            phi.add_incoming(initial, preheader.block)
+            phi.add_incoming(updated, latch.block)
+        latch.cbranch(again, header, after.block)
         preheader.branch(header)
         entered = self.constant(True, BOOL) if certain else self.emit(f"icmp slt {first}, {limit.name}", BOOL)
-        outer.builder.cbranch(self._raw(entered), entry, after.block)
+        outer.builder.cbranch(entered, entry, after.block)
         results = []
         for initial, updated in zip(carried, loop.carried, strict=True):
             phi = after.phi(initial.type)
-            phi.add_incoming(self._raw(initial), outer.builder.block)
-            phi.add_incoming(self._raw(updated), latch.block)
+            phi.add_incoming(initial, outer.builder.block)
+            phi.add_incoming(updated, latch.block)
             results.append(Value(self, phi.get_reference(), initial.dtype, initial.lanes, depth - 1))
         outer.builder, loop.carried = after, results
 
@@ -405,7 +414,3 @@ class Function:
 
     def _block(self) -> llvm.IRBuilder:
         return llvm.IRBuilder(self.function.append_basic_block())
-
-    @staticmethod
-    def _raw(value: Value) -> llvm.Value:
-        return llvm.FormattedConstant(value.type, value.name)
