@@ -1,5 +1,6 @@
 """LLVM's two services: turning its IR into an object file, and loading an object file into this process."""
 
+import ctypes
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -59,3 +60,8 @@ class Library:
 
     def __getitem__(self, name: str) -> int:
         return int(self._symbols[name])
+
+    def keep_forever(self) -> "Library":
+        """For code that may still be running while the interpreter frees its modules at exit."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        return self

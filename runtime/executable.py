@@ -1,0 +1,115 @@
+"""A compiled program that Python can call."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from fuseline.errors import AssumptionError, FuselineError, InputError, OptionError
+from fuseline.runtime import abi, inputs
+from fuseline.runtime.abi import Program, Size
+from fuseline.runtime.entry import DECLINED, builtin
+from fuseline.runtime.inputs import Array, UnknownInputError
+from fuseline.runtime.table import Table
+
+Fallback: TypeAlias = Callable[[Sequence[str] | None, Mapping[str, object], InputError], list[Array]]
+"""Takes the output names and the feeds of a call that another program might serve, and the refusal."""
+
+_STATUSES = {
+    abi.CANCELLED: "The run was cancelled",
+    abi.OUT_OF_MEMORY: "There is not enough memory for the outputs and the workspace",
+    abi.HOST_FAILED: "A step that runs in Python failed",
+    DECLINED: "An input was changed during the call",
+}
+
+
+class Executable:
+    """Any number of threads may call it at once.
+
+    `run(output_names, input_feed, run_options=None)` is onnxruntime's call, and gives a list.
+    `executable(*arrays, **named)` gives the one output, or a tuple of several.
+    """
+
+    # Both calls are built-in functions kept in slots, where methods would cost a Python frame.
+    __slots__ = ("__call__", "__weakref__", "_table", "inputs", "outputs", "program", "run", "threads")
+
+    run: Callable[..., list[Array]]
+    __call__: Callable[..., Any]
+
+    def __init__(self, program: Program, threads: int, fallback: Fallback | None = None) -> None:
+        if threads < 1:
+            raise OptionError(f"threads must be at least 1, but is {threads}.")
+        self.program, self.threads = program, threads
+        self.inputs, self.outputs = program.inputs, program.outputs
+        self._table = Table(program, threads)
+        slow_path = _SlowPath(program, builtin("run", self._table, _status), fallback)
+        self.run = builtin("run", self._table, slow_path.run)
+        self.__call__ = builtin("call", self._table, slow_path.call)
+
+    def workspace_bytes(self, feeds: Mapping[str, object]) -> int:
+        """The memory that a call with these feeds needs, beside its inputs and outputs."""
+        arrays = inputs.prepare(self.inputs, feeds)
+        status, sizes = self._table.plan(inputs.bind_dims(self.program, arrays))
+        if status != abi.OK:
+            raise _error(self.program, status, arrays)
+        return sizes[Size.WORKSPACE]
+
+
+@dataclass(frozen=True)
+class _SlowPath:
+    """Converts the calls that the native entry declined, and explains those that failed.
+
+    It does not refer to the executable, which is thus freed with its last reference, weights and all.
+    """
+
+    program: Program
+    retry: Callable[..., list[Array] | int]
+    """The native `run` again, but giving the status where it would come here."""
+    fallback: Fallback | None
+
+    def call(self, status: int, /, *arrays: object, **named: object) -> Array | tuple[Array, ...]:
+        outputs = self.run(status, None, inputs.by_name(self.program.inputs, arrays, named))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def run(
+        self,
+        status: int,
+        /,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, object],
+        run_options: object = None,
+    ) -> list[Array]:
+        positions = inputs.output_positions(self.program.outputs, output_names)
+        try:
+            outputs = self._outputs(status, input_feed)
+        except (AssumptionError, UnknownInputError) as error:
+            if self.fallback is None:
+                raise
+            return self.fallback(output_names, input_feed, error)
+        return [outputs[position] for position in positions]
+
+    def _outputs(self, status: int, feeds: Mapping[str, object]) -> list[Array]:
+        # The feeds may be fine, and only the form of the call unusual.
+        outcome = self.retry(None, feeds) if status == DECLINED else status
+        if not isinstance(outcome, int):
+            return outcome
+        specs = self.program.inputs
+        arrays = inputs.prepare(specs, feeds)
+        if outcome == DECLINED:
+            inputs.bind_dims(self.program, arrays)
+            outcome = self.retry(None, {spec.name: array for spec, array in zip(specs, arrays, strict=True)})
+        if isinstance(outcome, int):
+            raise _error(self.program, outcome, arrays)
+        return outcome
+
+
+def _status(status: int, *arguments: object) -> int:
+    return status
+
+
+def _error(program: Program, status: int, arrays: Sequence[Array]) -> FuselineError:
+    sizes = ", ".join(f"{dim} = {size}" for dim, size in inputs.named_sizes(program.inputs, arrays).items())
+    detail = f" ({sizes})." if sizes else "."
+    if status < 0:
+        return FuselineError(_STATUSES[status] + detail)
+    failure = program.failures[status - 1]
+    return (AssumptionError if failure.assumption else InputError)(failure.message.rstrip(".") + detail)
