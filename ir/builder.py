@@ -1,0 +1,50 @@
+"""Where `Tensor` formulas put the operations that they build."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from xdsl.dialects.builtin import FusedLoc
+from xdsl.ir import Operation
+
+from fuseline.errors import ModelError
+from fuseline.ir.operation import location, sources_of
+from fuseline.ir.ops import CheckOp
+from fuseline.ir.symbolic import Dim, nonnegative
+
+OpT = TypeVar("OpT", bound=Operation)
+
+_destination: ContextVar[tuple[Callable[[Operation], object], FusedLoc]] = ContextVar("destination")
+
+
+@contextmanager
+def building(insert: Callable[[Operation], object], sources: Sequence[str] = ()) -> Iterator[None]:
+    """Hands each operation built in the body to `insert`, marked as coming from these nodes."""
+    token = _destination.set((insert, location(tuple(sources))))
+    try:
+        yield
+    finally:
+        _destination.reset(token)
+
+
+def emit(op: OpT) -> OpT:
+    insert, op.location = _destination.get()
+    insert(op)
+    return op
+
+
+def require(condition: Dim, message: str, *others: Dim) -> None:
+    """Makes sure that no condition is negative: now if that can be decided, and otherwise on each run."""
+    undecided = [dim for dim in (condition, *others) if not nonnegative(dim)]
+    if any(nonnegative(-1 - dim) for dim in undecided):
+        raise ModelError(message)
+    if undecided:
+        check = emit(CheckOp.make([], [], nonnegative=undecided))
+        check.set(message=": ".join([*sources_of(check), message]))
+
+
+def agree(left: Dim, right: Dim, message: str) -> Dim:
+    """Requires two dims to be equal, and gives the simpler."""
+    require(left - right, message, right - left)
+    return min(left, right, key=lambda dim: (not isinstance(dim, int), len(str(dim)), str(dim)))

@@ -1,0 +1,81 @@
+"""Index maps: tuples of symbolic integers over `d0`, `d1`, ..., the axes of the tensor that reads."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from fuseline.ir.symbolic import (
+    Dim,
+    Shape,
+    floordiv,
+    names,
+    product,
+    stride,
+    substitute,
+    total,
+    variable,
+)
+
+Index: TypeAlias = tuple[Dim, ...]
+
+TYPICAL_SIZE = 96
+"""What a symbol counts as when choices are weighed. It affects speed and memory, never results."""
+
+
+def axis_name(axis: int) -> str:
+    return f"d{axis}"
+
+
+def is_axis_name(name: str) -> bool:
+    return name[0] == "d" and name[1:].isdigit()
+
+
+def axes(shape: Sequence[Dim]) -> Index:
+    """The identity map."""
+    return tuple(variable(axis_name(axis), extent) for axis, extent in enumerate(shape))
+
+
+def binding(index: Sequence[Dim]) -> Mapping[str, Dim]:
+    return {axis_name(axis): dim for axis, dim in enumerate(index)}
+
+
+def apply(index_map: Sequence[Dim], index: Sequence[Dim]) -> Index:
+    values = binding(index)
+    return tuple(substitute(dim, values) for dim in index_map)
+
+
+def strides(shape: Sequence[Dim]) -> Shape:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
+    """The offset of an element in a row-major tensor."""
+    return total(dim * step for dim, step in zip(index, strides(shape), strict=True))
+
+
+def unflatten(offset: Dim, shape: Sequence[Dim]) -> Index:
+    if 0 in shape:
+        return (0,) * len(shape)
+    leading = [floordiv(offset, step) for step in strides(shape)]
+    return tuple(
+        0 if extent == 1 else leading[axis] - (extent * leading[axis - 1] if axis else 0)
+        for axis, extent in enumerate(shape)
+    )
+
+
+def is_reshape(index_map: Index, source: Shape, result: Shape) -> bool:
+    """Whether the map keeps every element at its offset."""
+    return product(source) == product(result) and flatten(index_map, source) == flatten(axes(result), result)
+
+
+def unused_axes(index_map: Sequence[Dim], rank: int) -> list[int]:
+    """The axes along which the map repeats itself."""
+    used = names(*index_map)
+    return [axis for axis in range(rank) if axis_name(axis) not in used]
+
+
+def axis_stride(offset: Dim, axis: int) -> Dim | None:
+    return stride(offset, axis_name(axis))
+
+
+def estimate(dim: Dim, size: int = TYPICAL_SIZE) -> int:
+    return int(substitute(dim, dict.fromkeys(names(dim), size)))

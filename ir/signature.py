@@ -1,0 +1,36 @@
+"""The names that a model's users know it by. They are text, and never become identifiers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr
+from xdsl.dialects.func import FuncOp
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    dims: Mapping[str, str]
+    """The model's name for each symbol that it names."""
+
+    def attach(self, function: FuncOp) -> None:
+        function.attributes["fl.inputs"] = ArrayAttr(map(StringAttr, self.inputs))
+        function.attributes["fl.outputs"] = ArrayAttr(map(StringAttr, self.outputs))
+        function.attributes["fl.dims"] = DictionaryAttr({k: StringAttr(v) for k, v in self.dims.items()})
+
+    @staticmethod
+    def of(function: FuncOp) -> "Signature":
+        """IR that was written by hand has no names, and gets numbered ones."""
+
+        def names(kind: str, count: int) -> list[str]:
+            given = cast(ArrayAttr[StringAttr] | None, function.attributes.get(f"fl.{kind}s"))
+            return [f"{kind}{i}" for i in range(count)] if given is None else [name.data for name in given]
+
+        dims = cast(DictionaryAttr, function.attributes.get("fl.dims", DictionaryAttr({}))).data
+        return Signature(
+            names("input", len(function.args)),
+            names("output", len(function.function_type.outputs)),
+            {symbol: cast(StringAttr, name).data for symbol, name in dims.items()},
+        )
