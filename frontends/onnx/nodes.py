@@ -1,0 +1,93 @@
+"""Applies an operator's formula to one node: its attributes become keywords, and narrow floats widen."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from onnx import AttributeProto, TensorProto, helper
+
+from fuseline.errors import ModelError, UnsupportedError
+from fuseline.frontends.onnx import registry
+from fuseline.frontends.onnx.loading import Source
+from fuseline.frontends.onnx.schemas import Schema
+from fuseline.frontends.onnx.tensors import element_type, read_sparse, read_tensor
+from fuseline.ir.dtypes import F16, F32, DType
+from fuseline.ir.tensor import Tensor
+
+_NARROW = (F16, element_type(TensorProto.BFLOAT16))
+
+_signature = cache(inspect.signature)
+
+
+def attribute_value(attribute: AttributeProto, source: Source) -> Any:
+    match attribute.type:
+        case AttributeProto.INT | AttributeProto.FLOAT | AttributeProto.INTS | AttributeProto.FLOATS:
+            return helper.get_attribute_value(attribute)
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="replace")
+        case AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in attribute.strings]
+        case AttributeProto.TENSOR:
+            return Tensor(read_tensor(attribute.t, source))
+        case AttributeProto.SPARSE_TENSOR:
+            return Tensor(read_sparse(attribute.sparse_tensor, source))
+        case AttributeProto.UNDEFINED:
+            raise ModelError(f"attribute {attribute.name} has no type")
+    kind = AttributeProto.AttributeType.Name(attribute.type).lower()
+    raise UnsupportedError(f"attribute {attribute.name} is a {kind}, which is not supported")
+
+
+def keywords(
+    formula: Callable[..., Any],
+    attributes: Mapping[str, AttributeProto],
+    schema: Schema | None,
+    source: Source,
+    **context: int,
+) -> dict[str, Any]:
+    """An attribute that the formula does not know is refused, unless it only repeats the default."""
+    parameters = _signature(formula).parameters
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    result = {name: value for name, value in context.items() if name in parameters}
+    for name, attribute in attributes.items():
+        value = attribute_value(attribute, source)
+        if takes_any or name in parameters:
+            result[name] = value
+        elif (
+            not schema
+            or name not in schema.defaults
+            or value != attribute_value(schema.defaults[name], source)
+        ):
+            raise UnsupportedError(f"attribute {name}={value} is not supported")
+    return result
+
+
+def apply(
+    operator: registry.Operator,
+    schema: Schema | None,
+    inputs: Sequence[Tensor | None],
+    keywords: Mapping[str, Any],
+) -> list[Tensor]:
+    widens = operator.widens and any(x and x.dtype in _NARROW for x in inputs)
+    arguments = [_converted(x, F32) if widens and x and x.dtype in _NARROW else x for x in inputs]
+    returned = operator.formula(*arguments, **keywords)
+    results: list[Tensor] = [returned] if isinstance(returned, Tensor) else list(returned)
+    if not widens:
+        return results
+    types = _result_types(schema, inputs, len(results))
+    return [_converted(y, t) if y and y.dtype == F32 else y for y, t in zip(results, types, strict=True)]
+
+
+def _result_types(schema: Schema | None, inputs: Sequence[Tensor | None], count: int) -> list[DType]:
+    """For results computed in float32: that of an input which shares their type, or else the narrow one."""
+    narrow = next(x.dtype for x in inputs if x and x.dtype in _NARROW)
+    if schema is None:
+        return [narrow] * count
+    formals = zip(schema.inputs(len(inputs)), inputs, strict=True)
+    bound = {formal.variable: x.dtype for formal, x in formals if x and formal.variable}
+    return [bound.get(y.variable or "", narrow if y.takes(narrow) else F32) for y in schema.outputs(count)]
+
+
+def _converted(x: Tensor, dtype: DType) -> Tensor:
+    cast = registry.find("", "Cast", 13)
+    return cast.formula(x, to=helper.np_dtype_to_tensor_dtype(dtype)) if cast else x.cast(dtype)

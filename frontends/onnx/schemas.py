@@ -1,0 +1,130 @@
+"""What the standard says of an operator: how a node of it is formed, and the body that defines it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import chain, repeat
+
+from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper
+
+from fuseline.errors import ModelError
+from fuseline.ir.dtypes import DType
+from fuseline.ir.tensor import Tensor
+
+_Option = defs.OpSchema.FormalParameterOption
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A formal input or output."""
+
+    name: str
+    required: bool
+    variable: str | None
+    """Parameters that have the same one have the same type."""
+    types: frozenset[str]
+
+    def takes(self, dtype: DType) -> bool:
+        return _type_name(dtype) in self.types
+
+
+class Schema:
+    """An `OpSchema`, read once: each of its properties is built anew whenever it is asked for."""
+
+    def __init__(self, schema: defs.OpSchema, opset: int) -> None:
+        self._schema, self._opset = schema, opset
+        self._inputs, self._outputs = _parameters(schema.inputs), _parameters(schema.outputs)
+        self._counts = (schema.min_input, schema.max_input), (schema.min_output, schema.max_output)
+        attributes = schema.attributes
+        self._kinds = {name: int(attribute.type) for name, attribute in attributes.items()}
+        self._required = [name for name, attribute in attributes.items() if attribute.required]
+        self.defaults = {name: a.default_value for name, a in attributes.items() if a.default_value.type}
+        self.has_body: bool = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+
+    def inputs(self, count: int) -> list[Parameter]:
+        return _repeated(self._inputs, count)
+
+    def outputs(self, count: int) -> list[Parameter]:
+        return _repeated(self._outputs, count)
+
+    def check(
+        self, inputs: Sequence[Tensor | None], attributes: Mapping[str, AttributeProto], outputs: int
+    ) -> None:
+        counts = zip(("inputs", "outputs"), (len(inputs), outputs), self._counts, strict=True)
+        for what, count, (least, most) in counts:
+            if not least <= count <= most:
+                bound = f"at least {least}" if count < least else f"at most {most}"
+                raise ModelError(f"it has {count} {what}, and must have {bound}")
+        bound_types: dict[str, DType] = {}
+        for parameter, x in zip(self.inputs(len(inputs)), inputs, strict=True):
+            if x is None:
+                if parameter.required:
+                    raise ModelError(f"input {parameter.name} is missing")
+            elif parameter.variable and bound_types.setdefault(parameter.variable, x.dtype) != x.dtype:
+                raise ModelError(f"input {parameter.name} must be {bound_types[parameter.variable]} too")
+        self._check_attributes(attributes)
+
+    def check_types(self, inputs: Sequence[Tensor | None]) -> None:
+        for parameter, x in zip(self.inputs(len(inputs)), inputs, strict=True):
+            if x is not None and not parameter.takes(x.dtype):
+                raise ModelError(f"input {parameter.name} cannot be {x.dtype}")
+
+    def _check_attributes(self, attributes: Mapping[str, AttributeProto]) -> None:
+        if missing := [name for name in self._required if name not in attributes]:
+            raise ModelError(f"attribute {missing[0]} is missing")
+        for name, attribute in attributes.items():
+            if name not in self._kinds:
+                raise ModelError(f"the operator has no attribute {name} in this opset")
+            if attribute.type != self._kinds[name]:
+                wanted, given = map(AttributeProto.AttributeType.Name, (self._kinds[name], attribute.type))
+                raise ModelError(f"attribute {name} must be {wanted.lower()}, not {given.lower()}")
+
+    def body(self, node: NodeProto, inputs: Sequence[Tensor | None]) -> FunctionProto:
+        """The newest that is no newer than the opset, or else the oldest. It imports its own opsets."""
+        schema = self._schema
+        fixed = schema.function_opset_versions  # type: ignore[attr-defined]
+        versions = fixed or schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+        version = max((v for v in versions if v <= self._opset), default=min(versions))
+        if fixed:
+            return FunctionProto.FromString(schema.get_function_with_opset_version(version))  # type: ignore[attr-defined]
+        types = [_type_proto(x).SerializeToString() for x in inputs]
+        text = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+            version, node.SerializeToString(), types
+        )
+        if not text:
+            raise ModelError("the standard gives it no meaning for these inputs and attributes")
+        return FunctionProto.FromString(text)
+
+
+@lru_cache(maxsize=1024)
+def find(domain: str, name: str, opset: int) -> Schema | None:
+    return Schema(defs.get_schema(name, opset, domain), opset) if defs.has(name, opset, domain) else None
+
+
+def _parameters(formals: Sequence[defs.OpSchema.FormalParameter]) -> list[Parameter]:
+    return [
+        Parameter(
+            formal.name,
+            formal.option != _Option.Optional,
+            formal.type_str if formal.is_homogeneous and "(" not in formal.type_str else None,
+            frozenset(formal.types),
+        )
+        for formal in formals
+    ]
+
+
+def _repeated(parameters: Sequence[Parameter], count: int) -> list[Parameter]:
+    """The last stands for any number."""
+    return [*chain(parameters, *repeat(parameters[-1:], count - len(parameters)))][:count]
+
+
+@cache
+def _type_name(dtype: DType) -> str:
+    return f"tensor({TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype)).lower()})"
+
+
+def _type_proto(x: Tensor | None) -> TypeProto:
+    if x is None:
+        return TypeProto()
+    shape = [dim if isinstance(dim, int) else str(dim) for dim in x.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), shape)
