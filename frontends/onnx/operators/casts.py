@@ -1,0 +1,30 @@
+"""Changes of element type."""
+
+from onnx.helper import tensor_dtype_to_np_dtype
+
+from fuseline.errors import ModelError
+from fuseline.frontends.onnx.registry import onnx_op
+from fuseline.ir.dtypes import BOOL, U8
+from fuseline.ir.narrow import bit_width, convert
+from fuseline.ir.tensor import Tensor
+
+element_type = tensor_dtype_to_np_dtype
+
+
+@onnx_op("Cast", since=6, widens=False)
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return convert(x, element_type(to), saturate=bool(saturate), round_mode=round_mode)
+
+
+@onnx_op("CastLike", since=15, widens=False)
+def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return convert(x, like.dtype, saturate=bool(saturate), round_mode=round_mode)
+
+
+@onnx_op("BitCast", since=26, widens=False)
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    dtype = element_type(to)
+    if bit_width(dtype) != bit_width(x.dtype):
+        raise ModelError(f"{x.dtype} and {dtype} differ in width")
+    # Generated code relies on a bool being zero or one.
+    return x.bitcast(U8).cast(BOOL) if dtype == BOOL else x.bitcast(dtype)
