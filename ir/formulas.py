@@ -64,11 +64,11 @@ def gather(source: Tensor, *indices: Tensor) -> Tensor:
 def take(source: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     """`numpy.take`. A negative index is out of range."""
     axis = source.axis(axis)
+    shape = (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
     if indices.known is not None and indices.size == 1:
         position = indices.item()
-        require(position, f"index {position} is out of range for {source}")
-        return source[(*[slice(None)] * axis, position)].unsqueeze(*range(axis, axis + indices.rank))
-    shape = (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
+        require(position, f"index {position} is out of range for {source}", source.shape[axis] - 1 - position)
+        return source.view(shape, lambda *index: (*index[:axis], position, *index[axis + indices.rank :]))
     chosen = indices.view(shape, lambda *index: index[axis : axis + indices.rank])
     trailing = range(axis + indices.rank, len(shape))
     return gather(source, *(iota(shape, a) for a in range(axis)), chosen, *(iota(shape, a) for a in trailing))
