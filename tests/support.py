@@ -6,16 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 
 import fuseline
-from fuseline.errors import AssumptionError
-from fuseline.frontends.onnx.deciding import Unspecialised
-from fuseline.frontends.onnx.importer import import_model
 from fuseline.frontends.onnx.loading import Loadable, load
 from fuseline.ir.dialect import functions
 from fuseline.ir.dtypes import Array
 from fuseline.ir.evaluate import evaluate
-from fuseline.ir.signature import Signature
+from fuseline.specialise import Specialiser
 
 Feeds: TypeAlias = Mapping[str, Array]
 
@@ -78,21 +77,16 @@ def random(*shape: int, dtype: Any = np.float32, seed: int = 0) -> Array:
     return np.asarray(generator.standard_normal(shape)).astype(dtype)
 
 
+def main_of(module: ModuleOp) -> FuncOp:
+    module.verify()
+    [main] = functions(module)
+    return main
+
+
 def run_evaluator(model: Loadable, feeds: Feeds) -> list[Array]:
-    """Imports with open dims if that works for these feeds, and else as `fuseline.compile` would."""
-    source, shapes, values = load(model), None, {}
-    while True:
-        try:
-            module = import_model(source, shapes, values, overridden=feeds)
-            module.verify()
-            [main] = functions(module)
-            return evaluate(main, [np.asarray(feeds[name]) for name in Signature.of(main).inputs])
-        except Unspecialised as want:
-            values |= {name: np.asarray(feeds[name]) for name in want.values}
-        except AssumptionError:
-            if shapes is not None:
-                raise
-        shapes = {name: np.shape(x) for name, x in feeds.items()}
+    """Imports and specialises as `fuseline.compile` does, and evaluates the result without any pass."""
+    specialiser = Specialiser(load(model), {}, main_of)
+    return specialiser.serve(feeds, lambda main, arrays: evaluate(main, list(arrays.values())))
 
 
 def run_compiled(model: Loadable, feeds: Feeds, **options: Any) -> list[Array]:

@@ -70,7 +70,9 @@ def named_sizes(graph: GraphProto, shapes: Shapes) -> dict[str, int]:
             if isinstance(dim, int) and dim != size:
                 raise OptionError(f"shapes pins {name!r} to {pin}, but the model declares {declared[name]}.")
             if isinstance(dim, str) and sizes.setdefault(dim, int(size)) != size:
-                raise OptionError(f"shapes pins dim {dim!r} to both {sizes[dim]} and {size}.")
+                raise OptionError(
+                    f"Dim {dim!r} must have one size, but is {sizes[dim]} and {size} in {name!r}."
+                )
     return sizes
 
 
@@ -97,6 +99,12 @@ def pinned(declared: Port, shapes: Shapes, sizes: Mapping[str, int]) -> Port:
     return declared._replace(
         shape=tuple(sizes.get(d, d) if isinstance(d, str) else d for d in declared.shape)
     )
+
+
+def input_ports(graph: GraphProto, shapes: Shapes, overridden: Collection[str] = ()) -> list[Port]:
+    """What a call must feed."""
+    sizes = named_sizes(graph, shapes)
+    return [pinned(port(value), shapes, sizes) for value in fed_inputs(graph, overridden)]
 
 
 class Symbols:

@@ -13,6 +13,7 @@ from fuseline.frontends.onnx.loading import Source
 from fuseline.frontends.onnx.schemas import Schema
 from fuseline.frontends.onnx.tensors import element_type, read_sparse, read_tensor
 from fuseline.ir.dtypes import F16, F32, DType
+from fuseline.ir.narrow import convert
 from fuseline.ir.tensor import Tensor
 
 _NARROW = (F16, element_type(TensorProto.BFLOAT16))
@@ -69,13 +70,13 @@ def apply(
     keywords: Mapping[str, Any],
 ) -> list[Tensor]:
     widens = operator.widens and any(x and x.dtype in _NARROW for x in inputs)
-    arguments = [_converted(x, F32) if widens and x and x.dtype in _NARROW else x for x in inputs]
+    arguments = [convert(x, F32) if widens and x and x.dtype in _NARROW else x for x in inputs]
     returned = operator.formula(*arguments, **keywords)
     results: list[Tensor] = [returned] if isinstance(returned, Tensor) else list(returned)
     if not widens:
         return results
     types = _result_types(schema, inputs, len(results))
-    return [_converted(y, t) if y and y.dtype == F32 else y for y, t in zip(results, types, strict=True)]
+    return [convert(y, t) if y and y.dtype == F32 else y for y, t in zip(results, types, strict=True)]
 
 
 def _result_types(schema: Schema | None, inputs: Sequence[Tensor | None], count: int) -> list[DType]:
@@ -86,8 +87,3 @@ def _result_types(schema: Schema | None, inputs: Sequence[Tensor | None], count:
     formals = zip(schema.inputs(len(inputs)), inputs, strict=True)
     bound = {formal.variable: x.dtype for formal, x in formals if x and formal.variable}
     return [bound.get(y.variable or "", narrow if y.takes(narrow) else F32) for y in schema.outputs(count)]
-
-
-def _converted(x: Tensor, dtype: DType) -> Tensor:
-    cast = registry.find("", "Cast", 13)
-    return cast.formula(x, to=helper.np_dtype_to_tensor_dtype(dtype)) if cast else x.cast(dtype)

@@ -9,6 +9,7 @@ from fuseline.frontends.onnx.tensors import element_type
 from fuseline.ir.builder import require
 from fuseline.ir.dtypes import F32, I64
 from fuseline.ir.formulas import full, iota, select, tabulate
+from fuseline.ir.ops import IotaOp, MapOp
 from fuseline.ir.symbolic import ceildiv, maximum
 from fuseline.ir.tensor import Tensor, constant
 
@@ -29,16 +30,33 @@ def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
     return (value or constant(0, F32)).reshape().broadcast_to(shape.tolist())
 
 
-@onnx_op("Range")
-def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    first, last, step = start.item(), limit.item(), delta.item()
+@onnx_op("Range", since=11)
+def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    first, last, step = map(_bound, (start, limit, delta))
     if step == 0:
         raise ModelError("its step is zero")
-    if start.dtype.kind == "f":
-        count = max(math.ceil((last - first) / step), 0)
-        return iota([count]).cast(start.dtype) * step + first
+    if any(isinstance(number, float) for number in (first, last, step)):
+        count = max(math.ceil((float(last) - float(first)) / float(step)), 0)
+        return start.reshape() + iota([count]).cast(start.dtype) * delta.reshape()
     distance = (last - first) * (1 if int(step) > 0 else -1)
     return tabulate([maximum(ceildiv(distance, abs(step)), 0)], lambda i: first + i * step).cast(start.dtype)
+
+
+def _bound(x: Tensor) -> Any:
+    """A number or a dim. Exporters cast a size to float to get a range of floats, and it stays a dim."""
+    if (
+        x.known is None
+        and x.size == 1
+        and isinstance(cast := x.value.owner, MapOp)
+        and cast.fn.data == "cast"
+    ):
+        source = cast.inputs[0].owner
+        if isinstance(source, IotaOp) and x.dtype.kind == "f":
+            return source.value.data[0]
+    number = x.item()
+    return (
+        int(number) if isinstance(number, float) and number.is_integer() and abs(number) < 2**24 else number
+    )
 
 
 @onnx_op("EyeLike", widens=False)

@@ -1,0 +1,119 @@
+"""onnx's node tests, each in three forms, and what becomes of them in fuseline."""
+
+import pickle
+import re
+import tempfile
+import tomllib
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import ModelProto, TensorProto, numpy_helper
+
+from fuseline.errors import UnsupportedError
+from fuseline.ir.dtypes import Array
+from tests.support import Feeds, assert_same, run_evaluator
+
+Runner = Callable[[ModelProto, Feeds], Sequence[Array]]
+
+FORMS = ("given", "symbolic", "constant")
+
+_CACHE = Path(__file__).parents[2] / ".pytest_cache" / f"node-tests-{onnx.__version__}.pickle"
+
+
+@dataclass(frozen=True)
+class Case:
+    model: bytes
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    rtol: float
+    atol: float
+
+
+@cache
+def cases() -> dict[str, Case]:
+    """onnx computes them while it is imported, which is slow, so they are kept between runs."""
+    if not _CACHE.exists():
+        _CACHE.parent.mkdir(exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=_CACHE.parent, delete=False) as file:
+            pickle.dump(_generated(), file)
+        Path(file.name).replace(_CACHE)
+    return {name: Case(*fields) for name, fields in pickle.loads(_CACHE.read_bytes()).items()}
+
+
+def _generated() -> dict[str, tuple[Any, ...]]:
+    from onnx.backend.test.loader import load_model_tests
+
+    with warnings.catch_warnings(action="ignore"):
+        tests = sorted(load_model_tests(kind="node"), key=lambda test: test.name)
+    return {
+        test.name.removeprefix("test_"): (
+            test.model.SerializeToString(),
+            *test.data_sets[0],
+            test.rtol,
+            test.atol,
+        )
+        for test in tests
+    }
+
+
+@cache
+def _refusals() -> list[dict[str, Any]]:
+    return tomllib.loads(Path(__file__).with_name("refusals.toml").read_text())["refusal"]
+
+
+def refusal_of(name: str) -> str | None:
+    """Why this test is known to be refused."""
+    listed = (entry for entry in _refusals() if any(re.fullmatch(test, name) for test in entry["tests"]))
+    return next((entry["reason"] for entry in listed), None)
+
+
+def run_backend(model: ModelProto, feeds: Feeds) -> Sequence[Array]:
+    from fuseline import backend
+
+    return backend.run_model(model, feeds)
+
+
+ENGINES: dict[str, Runner] = {"compiled": run_backend, "evaluator": run_evaluator}
+
+
+def check(name: str, form: str, run: Runner) -> None:
+    """Raises `UnsupportedError` if the test is refused, and `AssertionError` if its answer is wrong."""
+    case = cases()[name]
+    model = ModelProto.FromString(case.model)
+    feeds = {value.name: _array(x) for value, x in zip(model.graph.input, case.inputs, strict=False)}
+    if form == "symbolic":
+        _open_dims(model)
+    elif form == "constant":
+        constants = [name for name, x in feeds.items() if isinstance(x, np.ndarray)]
+        model.graph.initializer.extend(numpy_helper.from_array(feeds.pop(name), name) for name in constants)
+    assert_same(run(model, feeds), list(map(_array, case.outputs)), case.rtol, case.atol)
+
+
+def _array(value: Any) -> Any:
+    if isinstance(value, TensorProto):
+        return numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _open_dims(model: ModelProto) -> None:
+    """Each dim gets a name of its own, so whatever must agree has to be checked as the model runs."""
+    for position, value in enumerate(model.graph.input):
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            dim.dim_param = f"input{position}_axis{axis}"
+
+
+def outcome(name: str, form: str, run: Runner) -> tuple[str, str]:
+    """One of passed, refused, unlisted, stale and failed, with details."""
+    try:
+        check(name, form, run)
+    except UnsupportedError as error:
+        return "refused" if refusal_of(name) else "unlisted", str(error)
+    except Exception as error:
+        return "failed", f"{type(error).__name__}: {error}"
+    return "stale" if refusal_of(name) else "passed", ""
