@@ -27,13 +27,14 @@ def is_integer(dtype: DType) -> bool:
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:
-    info = ml_dtypes.iinfo(dtype)
+    info = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return int(info.min), int(info.max)
 
 
 def bit_width(dtype: DType) -> int:
     if dtype in INTEGERS:
-        return int(ml_dtypes.iinfo(dtype).bits)
+        least, greatest = integer_range(dtype)
+        return (greatest - least).bit_length()
     return _format(dtype).width if dtype in FLOATS else 8 * dtype.itemsize
 
 
@@ -101,7 +102,7 @@ class _Format(NamedTuple):
 
 @cache
 def _format(dtype: DType) -> _Format:
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     specials = np.array([info.max, np.inf, np.nan], F64).astype(dtype)
     (largest, infinity, nan), values = specials.view(f"u{dtype.itemsize}").tolist(), specials.astype(F64)
     return _Format(

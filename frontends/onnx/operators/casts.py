@@ -1,14 +1,11 @@
 """Changes of element type."""
 
-from onnx.helper import tensor_dtype_to_np_dtype
-
 from fuseline.errors import ModelError
 from fuseline.frontends.onnx.registry import onnx_op
+from fuseline.frontends.onnx.tensors import element_type
 from fuseline.ir.dtypes import BOOL, U8
 from fuseline.ir.narrow import bit_width, convert
 from fuseline.ir.tensor import Tensor
-
-element_type = tensor_dtype_to_np_dtype
 
 
 @onnx_op("Cast", since=6, widens=False)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from fuseline.errors import ModelError
 from fuseline.frontends.onnx.operators.arithmetic import power
-from fuseline.frontends.onnx.operators.casts import element_type
+from fuseline.frontends.onnx.operators.convolution import split_axis
 from fuseline.frontends.onnx.operators.sliding import channels_first, channels_last
 from fuseline.frontends.onnx.registry import onnx_op
+from fuseline.frontends.onnx.tensors import element_type
 from fuseline.ir.formulas import exp, log, select, sqrt
 from fuseline.ir.narrow import convert, widen
 from fuseline.ir.tensor import Axes, Tensor
@@ -64,25 +65,21 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
     return _standardised(x, range(2, x.rank), epsilon) * _per_channel(scale, x) + _per_channel(bias, x)
 
 
-def _grouped(x: Tensor, groups: int) -> Tensor:
-    if groups < 1 or x.rank < 2:
-        raise ModelError(f"cannot split the channels of {x} into {groups} groups")
-    return x.reshape(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
-
-
 @onnx_op("GroupNormalization", since=18)
 def group_normalization_18(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
 ) -> Tensor:
     """The scale and the bias have an entry for each group."""
-    return instance_normalization(_grouped(x, num_groups), scale, bias, epsilon=epsilon).reshape(*x.shape)
+    return instance_normalization(split_axis(x, 1, num_groups), scale, bias, epsilon=epsilon).reshape(
+        *x.shape
+    )
 
 
 @onnx_op("GroupNormalization", since=21)
 def group_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    groups = _grouped(x, num_groups)
+    groups = split_axis(x, 1, num_groups)
     result = _standardised(groups, range(2, groups.rank), epsilon).reshape(*x.shape)
     return result * _per_channel(scale, x) + _per_channel(bias, x)
 
