@@ -9,6 +9,7 @@ from fuseline.frontends.onnx import limits
 from fuseline.ir.evaluate import Frame
 from fuseline.ir.indexing import estimate
 from fuseline.ir.operation import Op, size_of
+from fuseline.ir.ops import ConstantOp
 from fuseline.ir.symbolic import names
 from fuseline.ir.tensor import KNOWN_ELEMENTS, Tensor
 
@@ -34,8 +35,10 @@ def computed(
     operations = list(dict.fromkeys(value.owner for value in history if isinstance(value.owner, Op)))
     if symbols := frozenset().union(*(op.symbols for op in operations), names(*needed.shape)):
         raise Unspecialised(f"node {node!r} needs the value of {', '.join(sorted(symbols))}")
-    if any(estimate(size_of(value)) > limits.MOST_FOLDED_ELEMENTS for value in history):
-        raise ModelError(f"it needs a constant past the limit of {limits.MOST_FOLDED_ELEMENTS:,} elements")
+    _check_size(needed.value, limits.MOST_DECIDING_ELEMENTS)
+    for op in operations:
+        if not isinstance(op, ConstantOp):
+            _check_size(op.results[0], limits.MOST_FOLDED_ELEMENTS)
     frame = Frame()
     for op in operations:
         try:
@@ -47,6 +50,11 @@ def computed(
     if not stale:
         raise UnsupportedError(f"it needs the elements of {needed}, which are too many")
     return [Tensor(frame.arrays[x.value]) if x in stale else x for x in inputs]
+
+
+def _check_size(value: SSAValue, limit: int) -> None:
+    if size_of(value) > limit:
+        raise ModelError(f"its shape or axes need {Tensor(value)}, past the limit of {limit:,} elements")
 
 
 def _history(value: SSAValue) -> Iterator[SSAValue]:

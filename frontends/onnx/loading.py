@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from google.protobuf.message import DecodeError
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto
 
 from fuseline.errors import ModelError
 
 Loadable: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+
+_TEXTUAL = (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_MESSAGE)
 
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with `git lfs pull`",
@@ -106,4 +109,16 @@ def _checked(proto: ModelProto, name: str) -> ModelProto:
         raise ModelError(f"{name} declares no opset: it is truncated, or older than ONNX 1.0.")
     if not proto.graph.output:
         raise ModelError(f"{name} has a graph without outputs.")
+    if not _is_text(proto):
+        raise ModelError(f"{name} is corrupted: a name in it is not UTF-8.")
     return proto
+
+
+def _is_text(message: Message) -> bool:
+    """Protobuf lets a string through that it cannot decode, and gives it as bytes."""
+    for described, value in message.ListFields():
+        if described.type in _TEXTUAL and described.name not in ("doc_string", "metadata_props"):
+            for part in [value] if isinstance(value, str | bytes | Message) else value:
+                if not (_is_text(part) if isinstance(part, Message) else isinstance(part, str)):
+                    return False
+    return True

@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 from onnx import AttributeProto, TensorProto, helper
 
 from fuseline.errors import ModelError, UnsupportedError
-from fuseline.frontends.onnx import registry
+from fuseline.frontends.onnx import limits, registry
 from fuseline.frontends.onnx.loading import Source
 from fuseline.frontends.onnx.schemas import Schema
 from fuseline.frontends.onnx.tensors import element_type, read_sparse, read_tensor
@@ -42,14 +43,14 @@ def attribute_value(attribute: AttributeProto, source: Source) -> Any:
 def keywords(
     formula: Callable[..., Any],
     attributes: Mapping[str, AttributeProto],
+    context: Mapping[str, int],
     schema: Schema | None,
     source: Source,
-    **context: int,
 ) -> dict[str, Any]:
     """An attribute that the formula does not know is refused, unless it only repeats the default."""
     parameters = _signature(formula).parameters
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
-    result = {name: value for name, value in context.items() if name in parameters}
+    result: dict[str, Any] = {name: value for name, value in context.items() if name in parameters}
     for name, attribute in attributes.items():
         value = attribute_value(attribute, source)
         if takes_any or name in parameters:
@@ -68,20 +69,26 @@ def apply(
     schema: Schema | None,
     inputs: Sequence[Tensor | None],
     keywords: Mapping[str, Any],
-) -> list[Tensor]:
-    widens = operator.widens and any(x and x.dtype in _NARROW for x in inputs)
-    arguments = [convert(x, F32) if widens and x and x.dtype in _NARROW else x for x in inputs]
-    returned = operator.formula(*arguments, **keywords)
-    results: list[Tensor] = [returned] if isinstance(returned, Tensor) else list(returned)
-    if not widens:
+    outputs: Sequence[str],
+) -> list[Tensor | None]:
+    narrow = next((x.dtype for x in inputs if x and x.dtype in _NARROW and operator.widens), None)
+    widened = [convert(x, F32) if x and x.dtype in _NARROW and operator.widens else x for x in inputs]
+    returned = operator.formula(*widened, **keywords)
+    results: list[Tensor | None] = [returned] if isinstance(returned, Tensor) else list(returned)
+    if any(name and not result for name, result in zip_longest(outputs, results)):
+        raise UnsupportedError("not all of its outputs are supported")
+    for result in filter(None, results := results[: len(outputs)]):
+        limits.check_shape(result.shape)
+    if narrow is None:
         return results
-    types = _result_types(schema, inputs, len(results))
+    types = _result_types(schema, inputs, narrow, len(results))
     return [convert(y, t) if y and y.dtype == F32 else y for y, t in zip(results, types, strict=True)]
 
 
-def _result_types(schema: Schema | None, inputs: Sequence[Tensor | None], count: int) -> list[DType]:
+def _result_types(
+    schema: Schema | None, inputs: Sequence[Tensor | None], narrow: DType, count: int
+) -> list[DType]:
     """For results computed in float32: that of an input which shares their type, or else the narrow one."""
-    narrow = next(x.dtype for x in inputs if x and x.dtype in _NARROW)
     if schema is None:
         return [narrow] * count
     formals = zip(schema.inputs(len(inputs)), inputs, strict=True)

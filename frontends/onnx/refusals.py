@@ -7,14 +7,7 @@ from dataclasses import dataclass
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, checker, shape_inference
 
 from fuseline.errors import UnsupportedError
-from fuseline.ir.tensor import Tensor
-
-
-@dataclass(frozen=True)
-class Unknown:
-    """Stands for a value that was refused, or that is computed from one."""
-
-    name: str
+from fuseline.frontends.onnx.scopes import Unknown, Value
 
 
 @dataclass(frozen=True)
@@ -24,7 +17,7 @@ class Site:
     name: str
     node: NodeProto
     opset: int | None
-    inputs: Sequence[Tensor | Unknown | None]
+    inputs: Sequence[Value]
 
     def describe(self, types: dict[str, str] | None = None) -> str:
         operator = ".".join(filter(None, (self.node.domain, self.node.op_type)))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import chain, repeat
+from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper
 
@@ -31,7 +31,7 @@ class Parameter:
 class Schema:
     """An `OpSchema`, read once: each of its properties is built anew whenever it is asked for."""
 
-    def __init__(self, schema: defs.OpSchema, opset: int) -> None:
+    def __init__(self, schema: Any, opset: int) -> None:
         self._schema, self._opset = schema, opset
         self._inputs, self._outputs = _parameters(schema.inputs), _parameters(schema.outputs)
         self._counts = (schema.min_input, schema.max_input), (schema.min_output, schema.max_output)
@@ -39,7 +39,7 @@ class Schema:
         self._kinds = {name: int(attribute.type) for name, attribute in attributes.items()}
         self._required = [name for name, attribute in attributes.items() if attribute.required]
         self.defaults = {name: a.default_value for name, a in attributes.items() if a.default_value.type}
-        self.has_body: bool = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+        self.has_body: bool = schema.has_function or schema.has_context_dependent_function
 
     def inputs(self, count: int) -> list[Parameter]:
         return _repeated(self._inputs, count)
@@ -60,14 +60,11 @@ class Schema:
             if x is None:
                 if parameter.required:
                     raise ModelError(f"input {parameter.name} is missing")
+            elif not parameter.takes(x.dtype):
+                raise ModelError(f"input {parameter.name} cannot be {x.dtype} in this opset")
             elif parameter.variable and bound_types.setdefault(parameter.variable, x.dtype) != x.dtype:
                 raise ModelError(f"input {parameter.name} must be {bound_types[parameter.variable]} too")
         self._check_attributes(attributes)
-
-    def check_types(self, inputs: Sequence[Tensor | None]) -> None:
-        for parameter, x in zip(self.inputs(len(inputs)), inputs, strict=True):
-            if x is not None and not parameter.takes(x.dtype):
-                raise ModelError(f"input {parameter.name} cannot be {x.dtype}")
 
     def _check_attributes(self, attributes: Mapping[str, AttributeProto]) -> None:
         if missing := [name for name in self._required if name not in attributes]:
@@ -79,21 +76,24 @@ class Schema:
                 wanted, given = map(AttributeProto.AttributeType.Name, (self._kinds[name], attribute.type))
                 raise ModelError(f"attribute {name} must be {wanted.lower()}, not {given.lower()}")
 
-    def body(self, node: NodeProto, inputs: Sequence[Tensor | None]) -> FunctionProto:
+    def body(
+        self, node: NodeProto, inputs: Sequence[Tensor | None], attributes: Mapping[str, AttributeProto]
+    ) -> FunctionProto:
         """The newest that is no newer than the opset, or else the oldest. It imports its own opsets."""
         schema = self._schema
-        fixed = schema.function_opset_versions  # type: ignore[attr-defined]
-        versions = fixed or schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+        versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
         version = max((v for v in versions if v <= self._opset), default=min(versions))
-        if fixed:
-            return FunctionProto.FromString(schema.get_function_with_opset_version(version))  # type: ignore[attr-defined]
-        types = [_type_proto(x).SerializeToString() for x in inputs]
-        text = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            version, node.SerializeToString(), types
+        if schema.has_function:
+            return FunctionProto.FromString(schema.get_function_with_opset_version(version))
+        # In a function, an input that has a name may have been omitted by the caller.
+        names = [name if x else "" for name, x in zip(node.input, inputs, strict=False)]
+        call = NodeProto(op_type=node.op_type, input=names, output=node.output, attribute=attributes.values())
+        body = schema.get_context_dependent_function_with_opset_version(
+            version, call.SerializeToString(), [_type_proto(x).SerializeToString() for x in inputs]
         )
-        if not text:
+        if not body:
             raise ModelError("the standard gives it no meaning for these inputs and attributes")
-        return FunctionProto.FromString(text)
+        return FunctionProto.FromString(body)
 
 
 @lru_cache(maxsize=1024)
@@ -113,9 +113,9 @@ def _parameters(formals: Sequence[defs.OpSchema.FormalParameter]) -> list[Parame
     ]
 
 
-def _repeated(parameters: Sequence[Parameter], count: int) -> list[Parameter]:
+def _repeated(parameters: list[Parameter], count: int) -> list[Parameter]:
     """The last stands for any number."""
-    return [*chain(parameters, *repeat(parameters[-1:], count - len(parameters)))][:count]
+    return (parameters + parameters[-1:] * count)[:count]
 
 
 @cache

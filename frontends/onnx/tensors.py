@@ -42,6 +42,10 @@ def read_tensor(proto: TensorProto, source: Source) -> Array:
 
 def read_sparse(proto: SparseTensorProto, source: Source) -> Array:
     limits.check_shape(shape := list(proto.dims))
+    if math.prod(shape) > limits.MOST_SPARSE_ELEMENTS:
+        raise ModelError(
+            f"shape {shape} is past the limit of {limits.MOST_SPARSE_ELEMENTS:,} sparse elements"
+        )
     values, places = read_tensor(proto.values, source), read_tensor(proto.indices, source)
     try:
         dense = np.zeros(shape, values.dtype)

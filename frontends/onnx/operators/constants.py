@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from fuseline.errors import ModelError, UnsupportedError
+from fuseline.frontends.onnx.operators.shapes import expand
 from fuseline.frontends.onnx.registry import onnx_op
 from fuseline.frontends.onnx.tensors import element_type
-from fuseline.ir.builder import require
 from fuseline.ir.dtypes import F32, I64
 from fuseline.ir.formulas import full, iota, select, tabulate
 from fuseline.ir.ops import IotaOp, MapOp
@@ -24,10 +24,9 @@ def constant_(**forms: Any) -> Tensor:
     return value if isinstance(value, Tensor) else constant(value, F32 if "float" in form else I64)
 
 
-@onnx_op("ConstantOfShape", widens=False)
+@onnx_op("ConstantOfShape", since=9, widens=False)
 def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
-    require(0, f"shape {shape.tolist()} has a negative dim", *shape.tolist())
-    return (value or constant(0, F32)).reshape().broadcast_to(shape.tolist())
+    return expand((value or constant(0, F32)).reshape(), shape)
 
 
 @onnx_op("Range", since=11)
@@ -59,7 +58,7 @@ def _bound(x: Tensor) -> Any:
     )
 
 
-@onnx_op("EyeLike", widens=False)
+@onnx_op("EyeLike", since=9, widens=False)
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     if x.rank != 2:
         raise ModelError("its input must be a matrix")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from fuseline.errors import ModelError, UnsupportedError
+from fuseline.frontends.onnx import limits
 from fuseline.frontends.onnx.registry import onnx_op
 from fuseline.ir.builder import agree, require
 from fuseline.ir.dtypes import BOOL, I64
@@ -43,7 +44,7 @@ def dropout(
 
 @onnx_op("Reshape", since=5, widens=False)
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    dims = shape.tolist()
+    limits.check_rank(len(dims := shape.tolist()))
     message = f"cannot reshape {list(x.shape)} to {dims}"
     if dims.count(-1) > 1 or (0 in dims[x.rank :] and not allowzero):
         raise ModelError(message)
@@ -87,12 +88,13 @@ def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
 
 @onnx_op("Unsqueeze", widens=False)
 def unsqueeze_1(x: Tensor, *, axes: Sequence[int]) -> Tensor:
+    limits.check_rank(x.rank + len(axes))
     return x.unsqueeze(*axes)
 
 
 @onnx_op("Unsqueeze", since=13, widens=False)
 def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
-    return x.unsqueeze(*axes.tolist())
+    return unsqueeze_1(x, axes=axes.tolist())
 
 
 @onnx_op("Transpose", widens=False)
@@ -102,8 +104,9 @@ def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
 
 @onnx_op("Expand", since=8, widens=False)
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    require(0, f"shape {shape.tolist()} has a negative dim", *shape.tolist())
-    return x.broadcast_to(broadcast_shapes(x.shape, shape.tolist()))
+    limits.check_rank(len(dims := shape.tolist()))
+    require(0, f"shape {dims} has a negative dim", *dims)
+    return x.broadcast_to(broadcast_shapes(x.shape, dims))
 
 
 @onnx_op("Tile", since=6, widens=False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from fuseline.errors import ModelError
+from fuseline.frontends.onnx.limits import MOST_ELEMENTS
 from fuseline.frontends.onnx.registry import onnx_op
 from fuseline.ir.builder import require
 from fuseline.ir.indexing import estimate
@@ -32,8 +33,8 @@ def slice_1(
         else:
             start, end = _clamped(start, extent, 0, extent - 1), _clamped(end, extent, -1, extent - 1)
         distance = end - start if step > 0 else start - end
-        # No axis is as long as the largest steps, which would overflow when multiplied by a stride.
-        step = max(-(2**34), min(step, 2**34))
+        # A step past every axis takes one element, and any larger one would overflow in an offset.
+        step = max(-MOST_ELEMENTS, min(step, MOST_ELEMENTS))
         x = x.narrow(axis, start, ceildiv(distance, abs(step)) if _holds(distance) else 0, step)
     return x
 
