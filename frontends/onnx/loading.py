@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 from onnx import ModelProto
 
 from fuseline.errors import ModelError
 
 Loadable: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
-_TEXTUAL = (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_MESSAGE)
+_PROSE = ("doc_string", "metadata_props")
+"""Fields that nothing here reads."""
 
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with `git lfs pull`",
@@ -91,7 +91,7 @@ def _parsed(contents: memoryview, name: str) -> ModelProto:
     start = bytes(contents[:256]).removeprefix(b"\xef\xbb\xbf").lstrip()
     proto = ModelProto()
     try:
-        proto.ParseFromString(contents)  # type: ignore[arg-type]
+        proto.ParseFromString(contents)
         return _checked(proto, name)
     except (DecodeError, ModelError) as error:
         for magic, kind in _IMPOSTORS.items():
@@ -117,7 +117,7 @@ def _checked(proto: ModelProto, name: str) -> ModelProto:
 def _is_text(message: Message) -> bool:
     """Protobuf lets a string through that it cannot decode, and gives it as bytes."""
     for described, value in message.ListFields():
-        if described.type in _TEXTUAL and described.name not in ("doc_string", "metadata_props"):
+        if described.type in (described.TYPE_STRING, described.TYPE_MESSAGE) and described.name not in _PROSE:
             for part in [value] if isinstance(value, str | bytes | Message) else value:
                 if not (_is_text(part) if isinstance(part, Message) else isinstance(part, str)):
                     return False

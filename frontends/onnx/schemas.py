@@ -83,17 +83,19 @@ class Schema:
         schema = self._schema
         versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
         version = max((v for v in versions if v <= self._opset), default=min(versions))
+        function = FunctionProto()
         if schema.has_function:
-            return FunctionProto.FromString(schema.get_function_with_opset_version(version))
+            function.ParseFromString(schema.get_function_with_opset_version(version))
+            return function
         # In a function, an input that has a name may have been omitted by the caller.
         names = [name if x else "" for name, x in zip(node.input, inputs, strict=False)]
         call = NodeProto(op_type=node.op_type, input=names, output=node.output, attribute=attributes.values())
         body = schema.get_context_dependent_function_with_opset_version(
             version, call.SerializeToString(), [_type_proto(x).SerializeToString() for x in inputs]
         )
-        if not body:
+        if not function.ParseFromString(body):
             raise ModelError("the standard gives it no meaning for these inputs and attributes")
-        return FunctionProto.FromString(body)
+        return function
 
 
 @lru_cache(maxsize=1024)

@@ -79,10 +79,10 @@ class Scope:
     def _measure(
         self, body: Iterable[NodeProto], path: tuple[str, ...], known: dict[tuple[int, int], int]
     ) -> int:
-        """Counts the nodes after inlining, which a small file can make endless, and holds them to the limits."""
+        """Counts the nodes after inlining, of which a small file can ask for any number."""
         if len(path) > limits.MOST_NESTING:
             raise ModelError(
-                f"Function {path[-1]!r} is recursive, or nested past the limit of {limits.MOST_NESTING} levels."
+                f"Function {path[-1]!r} is recursive, or nested past the limit of {limits.MOST_NESTING}."
             )
         count = 0
         for node in body:

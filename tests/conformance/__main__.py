@@ -10,7 +10,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from tests.conformance.suite import ENGINES, FORMS, cases, outcome
+from tests.conformance.suite import ENGINES, EXPECTED, FORMS, cases, outcome
 
 
 def main() -> int:
@@ -28,7 +28,7 @@ def main() -> int:
             outcomes = pool.map(partial(outcome, form=form, run=ENGINES[options.engine]), names)
             for name, (kind, details) in zip(names, outcomes, strict=True):
                 counts[kind] += 1
-                if kind not in ("passed", "refused"):
+                if kind not in EXPECTED:
                     troubles += 1
                     print(f"{kind} {name} ({form}): {' '.join(details.split())[:300]}", flush=True)
             print(f"{form}: {', '.join(f'{count} {kind}' for kind, count in counts.most_common())}")

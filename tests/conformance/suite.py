@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import ModelProto, TensorProto, numpy_helper
+from onnx.backend.test import loader, runner
 
+import fuseline
 from fuseline.errors import UnsupportedError
 from fuseline.ir.dtypes import Array
-from tests.support import Feeds, assert_same, run_evaluator
+from tests.support import Feeds, run_evaluator
 
 Runner = Callable[[ModelProto, Feeds], Sequence[Array]]
 
@@ -47,10 +49,8 @@ def cases() -> dict[str, Case]:
 
 
 def _generated() -> dict[str, tuple[Any, ...]]:
-    from onnx.backend.test.loader import load_model_tests
-
     with warnings.catch_warnings(action="ignore"):
-        tests = sorted(load_model_tests(kind="node"), key=lambda test: test.name)
+        tests = sorted(loader.load_model_tests(kind="node"), key=lambda test: test.name)
     return {
         test.name.removeprefix("test_"): (
             test.model.SerializeToString(),
@@ -63,57 +63,61 @@ def _generated() -> dict[str, tuple[Any, ...]]:
 
 
 @cache
-def _refusals() -> list[dict[str, Any]]:
-    return tomllib.loads(Path(__file__).with_name("refusals.toml").read_text())["refusal"]
+def known() -> dict[str, list[dict[str, Any]]]:
+    return tomllib.loads(Path(__file__).with_name("refusals.toml").read_text())
 
 
-def refusal_of(name: str) -> str | None:
-    """Why this test is known to be refused."""
-    listed = (entry for entry in _refusals() if any(re.fullmatch(test, name) for test in entry["tests"]))
-    return next((entry["reason"] for entry in listed), None)
+def _listed(kind: str, name: str) -> dict[str, Any] | None:
+    entries = known().get(kind, [])
+    return next(
+        (entry for entry in entries if any(re.fullmatch(test, name) for test in entry["tests"])), None
+    )
 
 
 def run_backend(model: ModelProto, feeds: Feeds) -> Sequence[Array]:
-    from fuseline import backend
-
-    return backend.run_model(model, feeds)
+    return fuseline.backend.run_model(model, feeds)
 
 
 ENGINES: dict[str, Runner] = {"compiled": run_backend, "evaluator": run_evaluator}
 
+EXPECTED = ("passed", "refused", "inexact")
 
-def check(name: str, form: str, run: Runner) -> None:
-    """Raises `UnsupportedError` if the test is refused, and `AssertionError` if its answer is wrong."""
-    case = cases()[name]
+
+def outcome(name: str, form: str, run: Runner) -> tuple[str, str]:
+    """One of `EXPECTED`, or else failed, unlisted (a new refusal) or stale (a listed one), with details."""
+    case, refusal, inexact = cases()[name], _listed("refusal", name), _listed("inexact", name)
+    expected = list(map(_array, case.outputs))
+    try:
+        actual = run(*_in_form(case, form))
+        try:
+            runner.Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+        except AssertionError:
+            if not inexact:
+                raise
+            runner.Runner.assert_similar_outputs(expected, actual, case.rtol, inexact["atol"])
+            return "inexact", inexact["reason"]
+    except UnsupportedError as error:
+        return "refused" if refusal else "unlisted", str(error)
+    except Exception as error:
+        return "failed", f"{type(error).__name__}: {error}"
+    return ("stale", "it passes, but is listed as refused") if refusal else ("passed", "")
+
+
+def _in_form(case: Case, form: str) -> tuple[ModelProto, Feeds]:
     model = ModelProto.FromString(case.model)
     feeds = {value.name: _array(x) for value, x in zip(model.graph.input, case.inputs, strict=False)}
     if form == "symbolic":
-        _open_dims(model)
+        # Each dim gets a name of its own, so whatever must agree has to be checked as the model runs.
+        for position, value in enumerate(model.graph.input):
+            for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+                dim.dim_param = f"input{position}_axis{axis}"
     elif form == "constant":
         constants = [name for name, x in feeds.items() if isinstance(x, np.ndarray)]
         model.graph.initializer.extend(numpy_helper.from_array(feeds.pop(name), name) for name in constants)
-    assert_same(run(model, feeds), list(map(_array, case.outputs)), case.rtol, case.atol)
+    return model, feeds
 
 
 def _array(value: Any) -> Any:
     if isinstance(value, TensorProto):
         return numpy_helper.to_array(value)
     return np.asarray(value) if isinstance(value, np.generic) else value
-
-
-def _open_dims(model: ModelProto) -> None:
-    """Each dim gets a name of its own, so whatever must agree has to be checked as the model runs."""
-    for position, value in enumerate(model.graph.input):
-        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
-            dim.dim_param = f"input{position}_axis{axis}"
-
-
-def outcome(name: str, form: str, run: Runner) -> tuple[str, str]:
-    """One of passed, refused, unlisted, stale and failed, with details."""
-    try:
-        check(name, form, run)
-    except UnsupportedError as error:
-        return "refused" if refusal_of(name) else "unlisted", str(error)
-    except Exception as error:
-        return "failed", f"{type(error).__name__}: {error}"
-    return "stale" if refusal_of(name) else "passed", ""

@@ -54,23 +54,20 @@ def slice_(
 
 def _clamped(position: Dim, extent: Dim, first: Dim, last: Dim) -> Dim:
     """A position that may count from the end, as one from `first` to `last`."""
-    if isinstance(position, int) and not isinstance(extent, int) and _SHORT < abs(position) < LARGEST_SYMBOL:
+    if isinstance(position, int) and abs(position) >= LARGEST_SYMBOL and _holds(abs(position) - 1 - extent):
+        return last if position > 0 else minimum(first, last)  # Exporters write the ends so.
+    if isinstance(position, int) and abs(position) > _SHORT:
         return minimum(maximum(position + extent * (position < 0), first), last)
     if not _holds(position, likely=estimate(position) >= 0):
         position += extent
-    inside = not isinstance(position, int) or position < LARGEST_SYMBOL
-    position = (
-        position if _holds(position - first, likely=estimate(position) > -LARGEST_SYMBOL // 2) else first
-    )
-    return position if _holds(last - position, likely=inside) else last
+    position = position if _holds(position - first) else first
+    return position if _holds(last - position) else last
 
 
 def _holds(condition: Dim, *, likely: bool = True) -> bool:
-    """Whether it is not negative. What cannot be decided is assumed, which keeps min and max out of shapes."""
+    """Whether it is not negative. Assuming what cannot be decided keeps min and max out of shapes."""
     holds = nonnegative(condition) or (likely and not nonnegative(-1 - condition))
-    require(
-        condition if holds else -1 - condition, "its bounds are not on the expected side of the axis's ends"
-    )
+    require(condition if holds else -1 - condition, "its bounds do not lie as was assumed")
     return holds
 
 
