@@ -39,7 +39,8 @@ def bit_width(dtype: DType) -> int:
 
 
 def convert(x: Tensor, dtype: DType, *, saturate: bool = False, round_mode: str = "up") -> Tensor:
-    """Floats round once, to the nearest with ties to even. Integers wrap.
+    """Floats round once, to the nearest with ties to even. Integers wrap. As in ml_dtypes, a float that is
+    out of range for an integer of two or four bits gives zero.
 
     With `saturate`, what is too large for an 8-bit float gives its largest number. Narrower floats always
     saturate. `round_mode` is "up", "down" or "nearest", and applies only to float8_e8m0fnu.
@@ -52,9 +53,10 @@ def convert(x: Tensor, dtype: DType, *, saturate: bool = False, round_mode: str 
     if dtype in NATIVE:
         return x.cast(dtype)
     if dtype in INTEGERS:
-        return (x.cast(I64 if x.dtype.itemsize == 8 else I32).cast(U8) & _ones(bit_width(dtype))).bitcast(
-            dtype
-        )
+        least, greatest = integer_range(dtype)
+        if x.dtype.kind == "f":
+            x = select((x >= least) & (x <= greatest), x, 0).cast(I32)
+        return (x.cast(U8) & (greatest - least)).bitcast(dtype)
     x = x.cast(F32 if np.can_cast(x.dtype, F32) else F64)
     code = _encode_exponent(x, saturate, round_mode) if dtype == E8M0 else _encode(x, dtype, saturate)
     return code.cast(dtypes.storage(dtype)).bitcast(dtype)

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Unpack
 
 from fuseline.errors import ModelError
+from fuseline.frontends.onnx.operators.activations import swish
 from fuseline.frontends.onnx.operators.sliding import (
     Placement,
     Sliding,
@@ -16,7 +17,7 @@ from fuseline.frontends.onnx.operators.sliding import (
 )
 from fuseline.frontends.onnx.registry import onnx_op
 from fuseline.ir.builder import require
-from fuseline.ir.formulas import contract, conv
+from fuseline.ir.formulas import concat, contract, conv, full
 from fuseline.ir.indexing import flatten, unflatten
 from fuseline.ir.symbolic import Dim, ceildiv, maximum, product
 from fuseline.ir.tensor import Tensor
@@ -45,6 +46,27 @@ def convolution(
         channels_last(x), filters, sliding.strides, sliding.dilations, sliding.before, sliding.after, group
     )
     return with_bias(result, bias)
+
+
+@onnx_op("CausalConvWithState", since=27)
+def causal_convolution(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> Sequence[Tensor]:
+    if dilation < 1 or activation not in ("none", "silu", "swish"):
+        raise ModelError(f"there is no activation {activation!r} with a dilation of {dilation}")
+    (batch, channels, length), taps = x.shape, weights.shape[-1]
+    require(taps - 1, "the filters are empty")
+    history = (batch, channels, (taps - 1) * dilation)
+    samples = concat([full(history, 0, x.dtype) if past is None else past.reshape(*history), x], 2)
+    patches = samples.view((*x.shape, taps), lambda n, c, time, tap: (n, c, time + tap * dilation))
+    result = with_bias(channels_last((patches * weights.reshape(channels, 1, taps)).sum(-1)), bias)
+    return result if activation == "none" else swish(result), samples.narrow(2, length, history[2])
 
 
 @onnx_op("ConvTranspose")

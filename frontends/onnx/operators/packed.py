@@ -110,7 +110,7 @@ class _Format(NamedTuple):
     decode: Callable[[Tensor], Tensor]
 
 
-_FORMATS = {
+FORMATS = {
     "q1_0": _Format(128, 18, lambda b: _scaled(_fields(b[:, 2:], 1, 1) * 2 - 1, _number(b, 0))),
     "q2_0": _Format(64, 18, lambda b: _scaled(_fields(b[:, 2:], 2, 1) - 1, _number(b, 0))),
     "q4_0": _Format(32, 18, lambda b: _scaled(_fields(b[:, 2:], 4, 16) - 8, _number(b, 0))),
@@ -137,9 +137,9 @@ _FORMATS = {
 @onnx_op("DequantizePacked", since=29)
 def dequantize_packed(x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 1) -> Tensor:
     family, _, name = format.partition(":")
-    if family != "gguf" or name not in _FORMATS:
+    if family != "gguf" or name not in FORMATS:
         raise UnsupportedError(f"the format {format!r} is not supported")
-    elements, size, decode = _FORMATS[name]
+    elements, size, decode = FORMATS[name]
     if not shape or min(shape) < 0 or shape[-1] % elements:
         raise ModelError(f"the rows of {list(shape)} are not whole blocks of {elements}")
     result = decode(x.reshape(product(shape) // elements, size))

@@ -18,7 +18,7 @@ from fuseline.ir.tensor import Tensor
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """Lines up with x a scale or a zero point for the whole tensor, for each slice or for each block."""
-    if parameter.size == 1:
+    if parameter.size == 1 or axis >= x.rank:  # A vector has no axis 1, which is the default.
         return parameter.reshape()
     axis, message = x.axis(axis), f"{parameter} does not quantise {x} along axis {axis}"
     if block_size == 0:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from fuseline.frontends.onnx.operators.maths import log1p
 from fuseline.frontends.onnx.registry import onnx_op
 from fuseline.ir.builder import require
 from fuseline.ir.dtypes import F64
@@ -85,7 +86,10 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 @onnx_op("LogSoftmax", since=13)
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     shifted = x - x.max(axis, keepdims=True)
-    return shifted - log(exp(shifted).sum(axis, keepdims=True))
+    # The peak's weight of one is kept out of the sum, where it would swamp those of unlikely classes.
+    is_peak = shifted.equals(0)
+    ties = is_peak.cast(x.dtype).sum(axis, keepdims=True) - 1
+    return shifted - log1p(select(is_peak, 0, exp(shifted)).sum(axis, keepdims=True) + ties)
 
 
 @onnx_op("Hardmax", since=13)

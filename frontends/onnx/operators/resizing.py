@@ -36,7 +36,7 @@ class _Axis(NamedTuple):
 
     @property
     def whole_scale(self) -> int | None:
-        scale = self.up // self.down
+        scale = self.up // self.down if self.down != 0 else 1
         return scale if isinstance(scale, int) and scale > 0 and scale * self.down == self.up else None
 
 
@@ -63,7 +63,7 @@ class _Method:
             case "half_pixel":
                 return centre - 0.5
             case "half_pixel_symmetric":
-                return centre - 0.5 + (old - new * axis.down / axis.up) / 2
+                return (index + 0.5 - new / 2) * axis.down / axis.up + (old - 1) / 2
             case "pytorch_half_pixel":
                 return select(new > 1, centre - 0.5, 0)
             case "tf_half_pixel_for_nn":

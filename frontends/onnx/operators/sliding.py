@@ -59,7 +59,7 @@ class Sliding:
     ) -> Self:
         """`window` is the shape of the filters, if there are any."""
         rank, declared = len(space), tuple(placement.get("kernel_shape") or window or ())
-        window = window or declared
+        window = declared if window is None else window
         message = (
             f"a window of {list(window)} and a kernel_shape of {list(declared)} do not suit {list(space)}"
         )
