@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from onnx import FunctionProto, GraphProto, NodeProto
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 import fuseline.frontends.onnx.operators  # noqa: F401
 from fuseline.errors import ModelError, UnsupportedError
-from fuseline.frontends.onnx import graphs, interface, nodes, registry, schemas
+from fuseline.frontends.onnx import graphs, interface, limits, nodes, registry, schemas
 from fuseline.frontends.onnx.deciding import Unspecialised, computed
 from fuseline.frontends.onnx.interface import Shapes
 from fuseline.frontends.onnx.loading import Loadable, Source, load
@@ -20,6 +20,7 @@ from fuseline.frontends.onnx.tensors import read_sparse, read_tensor
 from fuseline.ir.attributes import TensorType
 from fuseline.ir.builder import building
 from fuseline.ir.dtypes import Array
+from fuseline.ir.operation import shape_of
 from fuseline.ir.signature import Signature
 from fuseline.ir.symbolic import Undecided
 from fuseline.ir.tensor import NotConstant, Tensor
@@ -126,7 +127,7 @@ class _Importer:
     def _node(self, site: Site, scope: Scope) -> Sequence[Value] | None:
         """A value for each output that has a name, or None if they stay unknown."""
         try:
-            with building(self.block.add_op, [site.name]):
+            with building(self._insert, [site.name]):
                 return self._results(site, scope)
         except Undecided as error:
             self.wanted.append(Unspecialised(f"at node {site.name!r}, {error}"))
@@ -139,6 +140,11 @@ class _Importer:
         except _MALFORMED as error:
             raise ModelError(f"Node {site.describe()}: it is malformed ({error}).") from error
         return None
+
+    def _insert(self, op: Operation) -> None:
+        for result in op.results:
+            limits.check_shape(shape_of(result))
+        self.block.add_op(op)
 
     def _results(self, site: Site, scope: Scope) -> Sequence[Value] | None:
         """By the model's own function, or else by a formula, or else by the body that the standard gives."""

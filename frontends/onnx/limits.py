@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from fuseline.errors import ModelError
-from fuseline.ir.symbolic import Dim, low
+from fuseline.ir.indexing import estimate
+from fuseline.ir.symbolic import Dim
 
 MOST_ELEMENTS = 2**34
 MOST_AXES = 32
@@ -29,6 +30,6 @@ def check_shape(shape: Sequence[Dim]) -> None:
     check_rank(len(shape))
     if any(isinstance(dim, int) and dim < 0 for dim in shape):
         raise ModelError(f"shape {list(shape)} has a negative dim")
-    # An empty axis excuses nothing: the strides of the others must still fit.
-    if math.prod(max(low(dim), 1) for dim in shape) > MOST_ELEMENTS:
+    # An empty axis excuses nothing: the strides of the others must still fit. A symbol counts as one.
+    if math.prod(max(estimate(dim, 1), 1) for dim in shape) > MOST_ELEMENTS:
         raise ModelError(f"shape {list(shape)} is past the limit of {MOST_ELEMENTS:,} elements in a tensor")

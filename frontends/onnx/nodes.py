@@ -77,7 +77,8 @@ def apply(
     results: list[Tensor | None] = [returned] if isinstance(returned, Tensor) else list(returned)
     if any(name and not result for name, result in zip_longest(outputs, results)):
         raise UnsupportedError("not all of its outputs are supported")
-    for result in filter(None, results := results[: len(outputs)]):
+    results = results[: len(outputs)]
+    for result in filter(None, results):
         limits.check_shape(result.shape)
     if narrow is None:
         return results

@@ -9,6 +9,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProt
 
 from fuseline.errors import ModelError
 from fuseline.ir.dtypes import DType
+from fuseline.ir.symbolic import Expr, Undecided
 from fuseline.ir.tensor import Tensor
 
 _Option = defs.OpSchema.FormalParameterOption
@@ -93,9 +94,11 @@ class Schema:
         body = schema.get_context_dependent_function_with_opset_version(
             version, call.SerializeToString(), [_type_proto(x).SerializeToString() for x in inputs]
         )
-        if not function.ParseFromString(body):
-            raise ModelError("the standard gives it no meaning for these inputs and attributes")
-        return function
+        if function.ParseFromString(body):
+            return function
+        if open_dims := [dim for x in inputs if x for dim in x.shape if isinstance(dim, Expr)]:
+            raise Undecided(open_dims[0])  # Some bodies are written only for known sizes.
+        raise ModelError("the standard gives it no meaning for these inputs and attributes")
 
 
 @lru_cache(maxsize=1024)
