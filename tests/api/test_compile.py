@@ -64,7 +64,8 @@ def test_pinned_dims_are_held_to() -> None:
 
 
 def test_a_model_is_freed_with_its_last_reference() -> None:
-    assert weakref.ref(fuseline.compile(sum_and_product()))() is None
+    reference = weakref.ref(fuseline.compile(sum_and_product()))
+    assert reference() is None
 
 
 @pytest.mark.parametrize(
