@@ -20,7 +20,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 from fuseline.ir.attributes import DimAttr, DimsAttr, TensorType
 from fuseline.ir.indexing import Index, axes
 from fuseline.ir.operation import Op, Primitive, shape_of
-from fuseline.ir.symbolic import Shape, symbol
+from fuseline.ir.symbolic import Dim, Shape, ceildiv, symbol
 
 THREADS = symbol("threads")
 """How many threads a run may use. Tiles and scratch sizes may depend on it, and results never do."""
@@ -65,6 +65,7 @@ class InsertOp(Stage):
     """Writes the source over a box of `target`, in place: nothing else may use the target."""
 
     name = "fl.insert"
+    source = operand_def(TensorType)  # Again, since xDSL puts inherited operands last.
     target = operand_def(TensorType)
     corner = prop_def(DimsAttr)
 
@@ -123,6 +124,13 @@ class KernelOp(Op):
         return [op for op in self.block.ops if isinstance(op, Stage)]
 
     @property
+    def tile_count(self) -> Dim:
+        if self.tile is None:
+            return 1
+        rows, columns = self.tile.data
+        return ceildiv(self.rows.data, rows) * (ceildiv(self.columns.data, columns) if self.columns else 1)
+
+    @property
     def yielded(self) -> tuple[SSAValue, ...]:
         assert self.block.last_op is not None
         return tuple(self.block.last_op.operands)
@@ -134,4 +142,7 @@ class KernelOp(Op):
 
 
 ELSEWHERE = -1
-"""The offset of a buffer that is not in the arena: the caller's output, or the target of an insert."""
+"""The offset of a buffer that is not in the arena: the caller's output, or a part of it."""
+
+ARENA = "fl.arena"
+"""The attribute of a function that holds the size of its arena."""

@@ -361,16 +361,22 @@ def _monomial(factors: Iterable[Atom]) -> Monomial:
     return tuple(sorted(factors, key=str))
 
 
+def _without(monomial: Monomial, factors: Monomial) -> Monomial:
+    kept = list(monomial)
+    for factor in factors:
+        kept.remove(factor)
+    return tuple(kept)
+
+
 def _divide(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """A `whole` and a `rest`, as short as may be, for which `numerator == whole * divisor + rest`."""
     lead, lead_scale = max(terms(divisor), key=lambda term: len(term[0]))
     whole: Dim = 0
     rest = numerator
-    for monomial, scale in terms(numerator):
-        if monomial and scale % lead_scale == 0 and Counter(lead) <= Counter(monomial):
-            part = _polynomial(
-                [(_monomial((Counter(monomial) - Counter(lead)).elements()), scale // lead_scale)]
-            )
+    for monomial, _ in terms(numerator):
+        scale = dict(terms(rest)).get(monomial, 0)
+        if monomial and scale % lead_scale == 0 and all(monomial.count(a) >= lead.count(a) for a in lead):
+            part = _polynomial([(_without(monomial, lead), scale // lead_scale)])
             if _length(shorter := rest - part * divisor) < _length(rest):
                 whole, rest = whole + part, shorter
     carry = dict(terms(rest)).get((), 0) // divisor if isinstance(divisor, int) else 0
@@ -388,7 +394,7 @@ def _common_factor(left: Dim, divisor: Dim) -> Dim:
 
 def _isolate(dim: Dim, atom: Atom) -> tuple[Dim, Dim]:
     """A `cofactor` and a `rest` without the atom, for which `dim == cofactor * atom + rest`."""
-    cofactor = ((m[: m.index(atom)] + m[m.index(atom) + 1 :], scale) for m, scale in terms(dim) if atom in m)
+    cofactor = ((_without(monomial, (atom,)), scale) for monomial, scale in terms(dim) if atom in monomial)
     return _polynomial(cofactor), _polynomial(term for term in terms(dim) if atom not in term[0])
 
 

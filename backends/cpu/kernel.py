@@ -1,0 +1,108 @@
+"""A kernel as a task for `parallel_for`: `void (closure, tile, worker)`."""
+
+from collections.abc import Hashable
+from enum import IntEnum
+
+from llvmlite import ir as llvm
+from xdsl.ir import Operation
+
+from fuseline.backends.cpu import nests
+from fuseline.backends.cpu.gemm import Gemm
+from fuseline.backends.cpu.nests import Tile
+from fuseline.backends.cpu.schedule import matrix_of
+from fuseline.backends.cpu.target import InstructionSet
+from fuseline.backends.elements import Elements
+from fuseline.backends.indices import Indices
+from fuseline.backends.memory import Buffer, Memory
+from fuseline.ir import ops
+from fuseline.ir.dtypes import I64, U8, storage
+from fuseline.ir.kernels import KernelOp, Stage
+from fuseline.ir.operation import Op, bytes_of, dtype_of, size_of
+from fuseline.ir.symbolic import ceildiv, minimum, names
+from fuseline.runtime.codegen import POINTER, Function
+
+
+class Closure(IntEnum):
+    """The words of a task's closure. Its symbols, its operands and its results follow, in that order."""
+
+    FAILED = 0
+    """Zero, until a task sets it to one more than the position in `fallible` of what failed."""
+    SCRATCH = 1
+    ARGUMENTS = 2
+
+
+def fallible(kernel: KernelOp) -> list[Operation]:
+    return [op for op in kernel.block.ops if isinstance(op, ops.GatherOp | ops.ScatterOp)]
+
+
+def symbols(kernel: KernelOp) -> list[str]:
+    own = [
+        kernel.tile_count,
+        *(kernel.tile.data if kernel.tile else ()),
+        *(kernel.scratch.data[1:] if kernel.scratch else ()),
+    ]
+    inner = (op.symbols for op in kernel.block.ops if isinstance(op, Op))
+    return sorted(names(kernel.rows.data, *own).union(*inner))
+
+
+def fingerprint(kernel: KernelOp) -> Hashable:
+    """Equal for kernels that have the same code."""
+    numbers = {value: number for number, value in enumerate(kernel.block.args)}
+    lines: list[Hashable] = [kernel.operand_types, kernel.rows, kernel.columns, kernel.tile]
+    for op in kernel.block.ops:
+        lines.append(
+            (op.name, op.result_types, *(numbers[x] for x in op.operands), *sorted(op.properties.items()))
+        )
+        numbers.update((result, len(numbers)) for result in op.results)
+    return tuple(lines)
+
+
+def define_task(module: llvm.Module, name: str, kernel: KernelOp, isa: InstructionSet) -> None:
+    assert kernel.tile is not None
+    code = Function(module, name, None, POINTER, I64, I64)
+    closure, task, worker = code.arguments
+    indices = Indices(code)
+
+    def fail(op: Operation) -> None:
+        code.store(closure.at(Closure.FAILED, I64), fallible(kernel).index(op) + 1)
+
+    words = (closure.at(word, I64) for word in range(Closure.ARGUMENTS, 1 << 62))
+    indices.values.update((symbol, code.load(next(words), I64)) for symbol in symbols(kernel))
+    pointers = {value: code.load(next(words), POINTER) for value in (*kernel.block.args, *kernel.yielded)}
+
+    rows, (height, width) = kernel.rows.data, kernel.tile.data
+    across = ceildiv(kernel.columns.data, width) if kernel.columns else 1
+    tile = indices.bind(task, kernel.tile_count)
+    top, left = tile // across * height, tile % across * width
+    bottom = minimum(top + height, rows)
+    columns = (left, minimum(left + width, kernel.columns.data)) if kernel.columns and across != 1 else None
+
+    for stage in kernel.stages:
+        if stage.offset is not None:
+            # Set back by the rows above the tile, so that the scratch can be indexed like the whole tensor.
+            scratch = code.load(closure.at(Closure.SCRATCH, I64), POINTER)
+            own = scratch.at(worker * indices[kernel.scratch.data[1]]) if kernel.scratch else scratch
+            pointers[stage.result] = indices.address(
+                own, stage.offset.data - bytes_of(stage.result) // rows * top, U8
+            )
+    elements = Elements(Memory(indices, isa.cheap_masks), fail)
+    for value, pointer in pointers.items():
+        elements.buffers[value] = Buffer(pointer, storage(dtype_of(value)), size_of(value))
+    for stage in kernel.stages:
+        if size_of(stage.source) != 0:
+            each = matrix_of(stage)[0] // rows
+            with code.scope():
+                _emit_stage(stage, elements, Tile((top * each, bottom * each), columns, height * each), isa)
+    code.finish()
+
+
+def _emit_stage(stage: Stage, elements: Elements, tile: Tile, isa: InstructionSet) -> None:
+    match stage.schedule and stage.schedule.data:
+        case "gemm":
+            Gemm(stage, elements, tile).emit()
+        case "rows":
+            nests.along_rows(stage, elements, tile, isa.lanes())
+        case "columns":
+            nests.across_columns(stage, elements, tile, isa.lanes())
+        case "scalars":
+            nests.across_columns(stage, elements, tile, 1)

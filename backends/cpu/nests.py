@@ -1,0 +1,166 @@
+"""The loop nests of stages without a matrix product: pointwise work, windows and row reductions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fuseline.backends.elements import Elements
+from fuseline.backends.indices import Run
+from fuseline.backends.scalars import SCALARS
+from fuseline.ir import ops, stages
+from fuseline.ir.indexing import Index, apply, axes, flatten, unflatten
+from fuseline.ir.kernels import Stage
+from fuseline.ir.scalars import identity
+from fuseline.ir.symbolic import Dim, Shape, ceildiv, high, minimum, product
+from fuseline.runtime.codegen import Value
+
+UNROLLED_TERMS = 200
+"""The most terms of a reduction that are written out."""
+SUMMED_IN_TURN = 1024
+"""Longer sums are taken in blocks, since each addition to a large total loses more of a small term."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The part of a stage's rows and columns that one task computes."""
+
+    rows: tuple[Dim, Dim]
+    columns: tuple[Dim, Dim] | None
+    height: Dim
+    """The rows of a full tile."""
+
+
+@dataclass(frozen=True)
+class _Point:
+    index: Index
+    lanes: int
+    guards: Shape
+
+
+def _settings(stage: Stage) -> tuple[int, int, int]:
+    assert stage.split is not None and stage.unroll is not None
+    rows, vectors = map(int, stage.unroll.data)
+    return int(stage.split.data), rows, vectors
+
+
+def across_columns(stage: Stage, elements: Elements, tile: Tile, lanes: int) -> None:
+    """Each lane computes an element of its own. With several rows to a register tile, the axis at the split
+    supplies them, and overlapping windows share their loads."""
+    split, height, vectors = _settings(stage)
+    indices, domain, anchor = elements.indices, stage.domain, stages.anchor(stage)
+    outer, inner = domain[:split], domain[split + (height > 1) :]
+
+    def prefixes(row: Dim) -> Iterator[list[Index]]:
+        leading = unflatten(row, outer)
+        if height == 1:
+            yield [leading]
+        else:
+            yield from (
+                [(*leading, run.position) for run in runs] for runs in indices.sweep(domain[split], 1, height)
+            )
+
+    for row in indices.each(*tile.rows, product(outer)):
+        for rows in prefixes(row):
+            for runs in indices.sweep(product(inner), lanes, vectors, tile.columns):
+                points = [
+                    _Point(i + unflatten(r.position, inner), r.lanes, r.guards) for i in rows for r in runs
+                ]
+                totals: Sequence[Value | None] = [None] * len(points)
+                if isinstance(anchor, ops.ReduceOp):
+                    totals = _Reduction(stage, anchor, elements).of_points(points)
+                for point, total in zip(points, totals, strict=True):
+                    elements.finish(stage, point.index, point.guards, total)
+
+
+def along_rows(stage: Stage, elements: Elements, tile: Tile, lanes: int) -> None:
+    """The lanes share one element's reduction. The split counts the reduced axes too."""
+    split, _, vectors = _settings(stage)
+    anchor = stages.anchor(stage)
+    assert isinstance(anchor, ops.ReduceOp)
+    for row in elements.indices.each(*tile.rows, product(stage.domain)):
+        index = unflatten(row, stage.domain)
+        total = _Reduction(stage, anchor, elements).of_row(index, split - len(index), lanes, vectors)
+        elements.finish(stage, index, (), total)
+
+
+class _Reduction:
+    def __init__(self, stage: Stage, op: ops.ReduceOp, elements: Elements) -> None:
+        self.op, self.elements, self.indices = op, elements, elements.indices
+        self.combine = SCALARS[op.combine.data]
+        self.identity = elements.code.constant(identity(op.combine.data, op.dtype), op.dtype)
+        self.to_anchor = unflatten(flatten(axes(stage.domain), stage.domain), op.shape)
+
+    def _accumulate(self, total: Value, index: Index, guards: Shape) -> Value:
+        term = self.op.source.owner
+        if self.op.combine.data == "add" and isinstance(term, ops.MapOp) and term.fn.data == "mul":
+            left, right = (self.elements.at(factor, index, guards) for factor in term.inputs)
+            return left.fma(right, total)
+        return self.combine(total, self.elements.at(self.op.source, index, guards))
+
+    def _blocks(self, extent: Dim, size: int, totals: list[Value]) -> Iterator[tuple[Dim, Dim, list[Value]]]:
+        """Cuts an axis into spans, each with the totals to accumulate it in."""
+        if high(extent) <= size or self.op.combine.data != "add" or self.op.dtype.kind != "f":
+            yield 0, extent, totals
+            return
+        for block in self.indices.each(0, ceildiv(extent, size), carried=totals):
+            partial = [self.identity.splat(total.lanes) for total in totals]
+            yield block * size, minimum((block + 1) * size, extent), partial
+            totals[:] = map(self.combine, totals, partial)
+
+    def _over(
+        self, extents: Shape, totals: list[Value], unrolled: int
+    ) -> Iterator[tuple[Index, list[Value]]]:
+        """Covers the axes, in loops or else written out."""
+        if isinstance(count := product(extents), int) and count <= max(unrolled, 1):
+            yield from ((unflatten(term, extents), totals) for term in range(count))
+            return
+        size = max(SUMMED_IN_TURN // high(product(extents[1:])), 1) if 0 not in extents else 1
+        for start, stop, partial in self._blocks(extents[0], size, totals):
+            for position in self.indices.each(start, stop, extents[0], partial):
+                yield from (
+                    ((position, *rest), sums) for rest, sums in self._over(extents[1:], partial, unrolled)
+                )
+
+    def of_points(self, points: Sequence[_Point]) -> list[Value]:
+        totals = [self.identity.splat(point.lanes) for point in points]
+        kept = [apply(self.to_anchor, point.index) for point in points]
+        for summed, sums in self._over(self.op.extents, totals, UNROLLED_TERMS // len(points)):
+            sums[:] = [
+                self._accumulate(s, i + summed, p.guards) for s, i, p in zip(sums, kept, points, strict=True)
+            ]
+        return totals
+
+    def of_row(self, index: Index, split: int, lanes: int, vectors: int) -> Value:
+        outer, inner = self.op.extents[:split], self.op.extents[split:]
+        kept, length = apply(self.to_anchor, index), product(inner)
+        lanes = min(lanes, 1 << (max(high(length), 1) - 1).bit_length())
+        totals = [self.identity.splat(lanes)] * vectors
+
+        def step(total: Value, prefix: Index, run: Run) -> Value:
+            index = prefix + unflatten(run.position, inner)
+            if run.lanes == lanes:
+                updated, inside = self._accumulate(total, index, run.guards), self.indices.holds(run.guards)
+                return updated if inside is None else inside.select(updated, total)
+            return self.combine(
+                total, self._widened(self.elements.at(self.op.source, index), run.lanes, lanes)
+            )
+
+        for summed, sums in self._over(outer, totals, 1):
+            for start, stop, partial in self._blocks(length, SUMMED_IN_TURN * lanes * vectors, sums):
+                for runs in self.indices.sweep(length, lanes, vectors, (start, stop), partial):
+                    partial[: len(runs)] = [
+                        step(t, kept + summed, r) for t, r in zip(partial, runs, strict=False)
+                    ]
+        while len(totals) > 1:
+            totals = [*totals[2:], self.combine(*totals[:2])]
+        [total] = totals
+        while (half := total.lanes // 2) > 1:
+            total = self.combine(
+                total.shuffle(total, range(half)), total.shuffle(total, range(half, 2 * half))
+            )
+        return self.combine(total.lane(0), total.lane(1)) if half else total
+
+    def _widened(self, value: Value, width: int, lanes: int) -> Value:
+        """A short vector, filled up with the identity."""
+        padded = max(width, 2)
+        picks = [lane if lane < width else padded for lane in range(lanes)]
+        return value.splat(padded).shuffle(self.identity.splat(padded), picks)

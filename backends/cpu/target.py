@@ -1,0 +1,100 @@
+"""The instruction sets. All loop nests are written once, over what is listed here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+
+from fuseline.errors import OptionError
+from fuseline.ir.dtypes import DType
+from fuseline.runtime.machine import Machine
+
+HOST = "host"
+_ATTRIBUTE = "fl.target"
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    family: str
+    features: tuple[str, ...]
+    vector_bytes: int
+    registers: int
+    cheap_masks: bool
+    cpus: str
+    """LLVM's names for the processors on which it is the best."""
+
+    def lanes(self, dtype: DType | None = None) -> int:
+        """Narrow types are computed as many at a time as float32."""
+        return self.vector_bytes // max(4 if dtype is None else dtype.itemsize, 4)
+
+
+INSTRUCTION_SETS = (
+    InstructionSet(
+        "x86_64",
+        ("avx512f", "avx512vl", "avx512bw", "avx512dq"),
+        vector_bytes=64,
+        registers=32,
+        cheap_masks=True,
+        cpus="x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake "
+        "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+    ),
+    InstructionSet(
+        "x86_64",
+        ("avx2", "fma", "f16c"),
+        vector_bytes=32,
+        registers=16,
+        cheap_masks=False,
+        cpus="x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake lunarlake "
+        "sierraforest znver1 znver2 znver3",
+    ),
+    InstructionSet("x86_64", (), vector_bytes=16, registers=16, cheap_masks=False, cpus="x86-64 x86-64-v2"),
+    InstructionSet(
+        "aarch64",
+        (),
+        vector_bytes=16,
+        registers=32,
+        cheap_masks=False,
+        cpus="cortex-a53 cortex-a55 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 "
+        "neoverse-v2 ampere1 apple-m1 apple-m2 apple-m3 apple-m4",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    machine: Machine
+    isa: InstructionSet
+    runs_here: bool
+
+    @staticmethod
+    def named(name: str) -> Target:
+        host = Machine.host()
+        family, features = host.triple.split("-")[0].replace("arm64", "aarch64"), host.features.split(",")
+        usable = [
+            isa
+            for isa in INSTRUCTION_SETS
+            if isa.family == family and all(f"+{feature}" in features for feature in isa.features)
+        ]
+        if name == HOST:
+            if not usable:
+                raise OptionError(f"fuseline generates code for x86-64 and 64-bit Arm, but not for {family}.")
+            return Target(name, host, usable[0], runs_here=True)
+        isa = next((isa for isa in INSTRUCTION_SETS if name in isa.cpus.split()), None)
+        if isa is None:
+            known = ", ".join(cpu for isa in INSTRUCTION_SETS for cpu in isa.cpus.split())
+            raise OptionError(f"arch={name!r} is not a known processor. These are: {known}.")
+        if isa not in usable:
+            return Target(name, Machine(f"{isa.family}-unknown-linux-gnu", name), isa, runs_here=False)
+        # Whatever else the named processor has and this one lacks must not be used.
+        lacking = ",".join(feature for feature in features if feature.startswith("-"))
+        return Target(name, replace(host, cpu=name, features=lacking), isa, runs_here=True)
+
+    @staticmethod
+    def of(module: ModuleOp) -> Target:
+        name = module.attributes.get(_ATTRIBUTE)
+        return Target.named(name.data if isinstance(name, StringAttr) else HOST)
+
+    def attach(self, module: ModuleOp) -> None:
+        module.attributes[_ATTRIBUTE] = StringAttr(self.name)

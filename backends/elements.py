@@ -1,0 +1,107 @@
+"""The emitter that every schedule shares: the value of a fused expression at an index.
+
+An index may hold a lane variable, and what depends on it is then a vector. Guards say where the value is
+wanted. Elsewhere it is arbitrary, but computing it does no harm.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import singledispatchmethod
+
+from xdsl.ir import Operation, SSAValue
+
+from fuseline.backends.indices import Indices
+from fuseline.backends.memory import Buffer, Memory
+from fuseline.backends.scalars import SCALARS
+from fuseline.ir import ops, stages
+from fuseline.ir.dtypes import U64, storage
+from fuseline.ir.indexing import Index, apply, flatten
+from fuseline.ir.kernels import Stage
+from fuseline.ir.operation import shape_of
+from fuseline.ir.scalars import CONVERSIONS
+from fuseline.ir.symbolic import Dim, Shape, maximum, nonnegative
+from fuseline.runtime.codegen import Function, Value
+
+
+@dataclass
+class Elements:
+    memory: Memory
+    fail: Callable[[Operation], None]
+    """Emits the report that an operation was given an index out of range."""
+    buffers: dict[SSAValue, Buffer] = field(default_factory=dict)
+    _anchor: Value | None = None
+
+    @property
+    def indices(self) -> Indices:
+        return self.memory.indices
+
+    @property
+    def code(self) -> Function:
+        return self.indices.code
+
+    def at(self, value: SSAValue, index: Index, guards: Shape = ()) -> Value:
+        def build() -> Value:
+            if value in self.buffers:
+                return self.memory.load(self.buffers[value], flatten(index, shape_of(value)), guards)
+            return self._compute(value.owner, index, guards)
+
+        return self.code.remember((value, index, guards, self._anchor), build)
+
+    def finish(self, stage: Stage, index: Index, guards: Shape, anchor: Value | None = None) -> None:
+        """Computes and writes one of the stage's elements, given that of its anchor."""
+        self._anchor = anchor
+        value = self.at(stage.source, index, guards)
+        self._anchor = None
+        offset = flatten(apply(stage.destination, index), stage.shape)
+        self.memory.store(self.buffers[stage.result], offset, guards, value)
+
+    def position(self, op: Operation, indices: SSAValue, extent: Dim, index: Index, guards: Shape) -> Dim:
+        """One index of a gather or a scatter. If it is out of range, the run fails and zero stands in."""
+        if isinstance(iota := indices.owner, ops.IotaOp):
+            [known] = apply(iota.value.data, index)
+            if nonnegative(iota.value.data[0]) and nonnegative(extent - 1 - iota.value.data[0]):
+                return known
+        value = self.at(indices, index, guards)
+        valid, wanted = value.to(U64) < self.indices[extent].to(U64), self.indices.holds(guards)
+        with self.code.when((~valid if wanted is None else ~valid & wanted).any()):
+            self.fail(op)
+        return self.indices.bind(valid.select(value, 0), maximum(extent, 1))
+
+    @singledispatchmethod
+    def _compute(self, op: object, index: Index, guards: Shape) -> Value:
+        assert isinstance(op, stages.ANCHORS) and self._anchor is not None
+        return self._anchor
+
+    @_compute.register
+    def _constant(self, op: ops.ConstantOp, index: Index, guards: Shape) -> Value:
+        return self.code.constant(op.array.view(storage(op.dtype)).item(), storage(op.dtype))
+
+    @_compute.register
+    def _iota(self, op: ops.IotaOp, index: Index, guards: Shape) -> Value:
+        return self.indices[apply(op.value.data, index)[0]]
+
+    @_compute.register
+    def _view(self, op: ops.ViewOp, index: Index, guards: Shape) -> Value:
+        return self.at(op.source, apply(op.index.data, index), guards)
+
+    @_compute.register
+    def _pad(self, op: ops.PadOp, index: Index, guards: Shape) -> Value:
+        shifted, own = stages.inside(op, index)
+        fill = self.at(op.fill, ())
+        if any(nonnegative(-1 - guard) for guard in own):
+            return fill
+        value, inside = self.at(op.source, shifted, guards + own), self.indices.holds(own)
+        return value if inside is None else inside.select(value, fill)
+
+    @_compute.register
+    def _map(self, op: ops.MapOp, index: Index, guards: Shape) -> Value:
+        operands = [self.at(operand, index, guards) for operand in op.inputs]
+        return SCALARS[op.fn.data](*operands, *([storage(op.dtype)] if op.fn.data in CONVERSIONS else []))
+
+    @_compute.register
+    def _gather(self, op: ops.GatherOp, index: Index, guards: Shape) -> Value:
+        extents = shape_of(op.source)
+        chosen = tuple(
+            self.position(op, *pair, index, guards) for pair in zip(op.indices, extents, strict=True)
+        )
+        return self.at(op.source, chosen, (*guards, *(n - 1 for n in extents if not nonnegative(n - 1))))

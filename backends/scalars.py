@@ -1,0 +1,126 @@
+"""The code for each of `fuseline.ir.scalars.SCALARS`, on scalars and vectors alike."""
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from fuseline.backends import maths
+from fuseline.ir import dtypes
+from fuseline.ir.dtypes import BOOL, F16, F32, DType
+from fuseline.runtime.codegen import Value
+
+
+def _safe_divisor(y: Value) -> Value:
+    """Both 0 and -1 can trap."""
+    traps = y.equals(0) | y.equals(-1) if y.dtype.kind == "i" else y.equals(0)
+    return traps.select(1, y)
+
+
+def _divide(x: Value, y: Value) -> Value:
+    if x.dtype.kind == "f":
+        return x / y
+    quotient = y.equals(0).select(0, x / _safe_divisor(y))
+    return y.equals(-1).select(-x, quotient) if x.dtype.kind == "i" else quotient
+
+
+def _remainder(x: Value, y: Value) -> Value:
+    return _library("fmod")(x, y) if x.dtype.kind == "f" else x % _safe_divisor(y)
+
+
+def _keeping_nan(pick: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    def function(x: Value, y: Value) -> Value:
+        return y.differs(y).select(y, pick(x, y)) if x.dtype.kind == "f" else pick(x, y)
+
+    return function
+
+
+def _abs(x: Value) -> Value:
+    return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x)
+
+
+def _shift(shift: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    def function(x: Value, amount: Value) -> Value:
+        last = 8 * x.dtype.itemsize - 1
+        too_far = (amount > last) | (amount < 0)
+        moved = shift(x, too_far.select(last, amount))
+        return too_far.select(shift(moved, x.code.constant(1, x.dtype)), moved)
+
+    return function
+
+
+def _library(name: str, polynomial: Callable[[Value], Value] | None = None) -> Callable[..., Value]:
+    """The C library's function, lane by lane, unless there is a polynomial for the type."""
+
+    def function(x: Value, *others: Value) -> Value:
+        if polynomial and x.dtype == F32:
+            return polynomial(x)
+        symbol = name + "f" * (x.dtype == F32)
+        return x.each_lane(lambda *scalars: x.code.call(symbol, x.dtype, *scalars, pure=True), *others)
+
+    return function
+
+
+def _cast(x: Value, dtype: DType) -> Value:
+    if x.dtype == F16:
+        x = x.to(F32)
+    if dtype == F16:
+        return _rounded_to_odd(x).to(F16)
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.to(dtype)
+    least, greatest = dtypes.limits(dtype)
+    inside = (x > least) & (x < greatest + 1)
+    return (x >= greatest + 1).select(greatest, (x <= least).select(least, inside.select(x, 0).to(dtype)))
+
+
+def _rounded_to_odd(x: Value) -> Value:
+    """A float32 from which a narrower type rounds as it would from `x` itself."""
+    rounded = x.to(F32)
+    if x.dtype != dtypes.F64:
+        return rounded
+    back, bits = rounded.to(x.dtype), rounded.bitcast(dtypes.I32)
+    toward_zero = bits - (_abs(back) > _abs(x)).to(dtypes.I32)
+    return (toward_zero | ((back < x) | (back > x)).to(dtypes.I32)).bitcast(F32)
+
+
+def _bitcast(x: Value, dtype: DType) -> Value:
+    bits = x.to(np.dtype(np.uint8)) if x.dtype == BOOL else x
+    return bits.to(BOOL) if dtype == BOOL else bits.bitcast(dtype)
+
+
+SCALARS: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": _divide,
+    "rem": _remainder,
+    "min": _keeping_nan(Value.min),
+    "max": _keeping_nan(Value.max),
+    "neg": operator.neg,
+    "abs": _abs,
+    "floor": lambda x: x.intrinsic("floor"),
+    "ceil": lambda x: x.intrinsic("ceil"),
+    "round": lambda x: x.intrinsic("rint"),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "exp": _library("exp", maths.exp),
+    "log": _library("log", maths.log),
+    "tanh": _library("tanh", maths.tanh),
+    "erf": _library("erf", maths.erf),
+    **{
+        name: _library(name)
+        for name in ("pow", "expm1", "log1p", "sin", "cos", "tan", "asin", "acos", "atan")
+    },
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": operator.invert,
+    "shl": _shift(operator.lshift),
+    "shr": _shift(operator.rshift),
+    "eq": Value.equals,
+    "ne": Value.differs,
+    "lt": operator.lt,
+    "le": operator.le,
+    "select": Value.select,
+    "cast": _cast,
+    "bitcast": _bitcast,
+}

@@ -1,0 +1,77 @@
+"""From an imported model to a program, on one page."""
+
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
+from xdsl.transforms.dead_code_elimination import DeadCodeElimination
+
+from fuseline.backends.cpu.program import ProgramBuilder
+from fuseline.backends.cpu.schedule import Schedule
+from fuseline.backends.cpu.target import HOST, Target
+from fuseline.backends.cpu.tile_products import TileProducts
+from fuseline.errors import OptionError
+from fuseline.ir.dialect import new_context
+from fuseline.passes.channels_last import ChannelsLast
+from fuseline.passes.fold_batchnorm import FoldBatchNorm
+from fuseline.passes.fold_constants import FoldConstants
+from fuseline.passes.fuse import Fuse
+from fuseline.passes.lower_concat import LowerConcat
+from fuseline.passes.lower_conv import LowerConv
+from fuseline.passes.pack_weights import PackWeights
+from fuseline.passes.place_stores import PlaceStores
+from fuseline.passes.plan_arena import PlanArena
+from fuseline.passes.simplify_arithmetic import SimplifyArithmetic
+from fuseline.passes.simplify_views import SimplifyViews
+from fuseline.runtime.abi import Program
+
+DEFAULT: tuple[ModulePass, ...] = (
+    # Simplify. Views go first, since arithmetic on broadcast constants folds only once it has shrunk.
+    DeadCodeElimination(),
+    SimplifyViews(),
+    FoldConstants(),
+    SimplifyArithmetic(),
+    SimplifyViews(),
+    CommonSubexpressionElimination(),
+    # Lay out. A BatchNorm follows its convolution directly only once the transposes between them are gone.
+    ChannelsLast(),
+    FoldConstants(),
+    FoldBatchNorm(),
+    LowerConv(),
+    SimplifyViews(),
+    # Pack. Folding then does the packing of all that is constant.
+    TileProducts(),
+    PackWeights(),
+    SimplifyViews(),
+    FoldConstants(),
+    CommonSubexpressionElimination(),
+    DeadCodeElimination(),
+    # Fuse, schedule and plan. Nothing may share or move a value from here on.
+    LowerConcat(),
+    PlaceStores(),
+    Fuse(),
+    Schedule(),
+    PlanArena(),
+)
+
+
+def target_for(arch: str | None) -> Target:
+    """A target whose code this machine can run."""
+    target = Target.named(HOST if arch is None else arch)
+    if not target.runs_here:
+        raise OptionError(f"This machine cannot run code for arch={arch!r}. fuseline-opt can still print it.")
+    return target
+
+
+def transform(module: ModuleOp, target: Target, passes: Iterable[ModulePass] = DEFAULT) -> None:
+    target.attach(module)
+    context = new_context()
+    for step in passes:
+        step.apply(context, module)
+
+
+def lower(module: ModuleOp, target: Target) -> Program:
+    """Changes the module on the way."""
+    transform(module, target)
+    return ProgramBuilder(module).program()

@@ -1,0 +1,50 @@
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from fuseline.ir import ops
+from fuseline.ir.formulas import contract, windows
+from fuseline.ir.indexing import axis_stride, estimate
+from fuseline.ir.stages import resolve
+from fuseline.ir.symbolic import maximum, product
+from fuseline.ir.tensor import Tensor
+from fuseline.passes.rewriting import Rule, rewrite, store
+
+FEW_CHANNELS = 8
+"""Up to here, the run of elements under one tap is too short to be worth a padding test of its own."""
+
+
+@Rule
+def conv_to_contraction(op: ops.ConvOp) -> Tensor:
+    x, filters, groups = Tensor(op.source), Tensor(op.filters), op.groups.data
+    (*window, channels, results), counts = filters.shape, op.shape[1:-1]
+    strides, dilations, before = op.strides.data, op.dilations.data, op.before.data
+
+    if product(window) != 1 and groups == 1 and estimate(channels) <= FEW_CHANNELS:
+        geometry = zip(counts, strides, window, dilations, before, x.shape[1:-1], strict=True)
+        after = [maximum((n - 1) * s + (k - 1) * d + 1 - b - size, 0) for n, s, k, d, b, size in geometry]
+        x, before = store(x.pad((0, *before, 0), (0, *after, 0))), (0,) * len(before)
+    elif x.shape[-1] != 1 and axis_stride(resolve(op.source).offset, x.rank - 1) != 1:
+        x = store(x)  # Transposed once here, rather than under every tap.
+
+    patches = windows(x, counts, window, strides, dilations, before)
+    pixel, taps = [f"pixel{axis}" for axis in range(x.rank - 1)], range(len(window))
+    return contract(
+        patches.reshape(*patches.shape[:-1], groups, channels),
+        [*pixel, *taps, "group", "channel"],
+        filters.reshape(*window, channels, groups, results // groups),
+        [*taps, "channel", "group", "result"],
+        [*pixel, "group", "result"],
+    ).reshape(*op.shape)
+
+
+@dataclass(frozen=True)
+class LowerConv(ModulePass):
+    """Turns each convolution into a contraction over a view of its windows. No patches are copied."""
+
+    name = "lower-conv"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite(op, conv_to_contraction)

@@ -1,0 +1,73 @@
+"""Rewrite patterns written as `Tensor` formulas."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, get_type_hints
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import (
+    GreedyRewritePatternApplier,
+    PatternRewriter,
+    PatternRewriteWalker,
+    RewritePattern,
+)
+
+from fuseline.ir.attributes import ElidedWeight
+from fuseline.ir.builder import building
+from fuseline.ir.dtypes import Array
+from fuseline.ir.kernels import KernelOp, StoreOp
+from fuseline.ir.operation import Primitive, sources_of
+from fuseline.ir.ops import ConstantOp
+from fuseline.ir.symbolic import Dim
+from fuseline.ir.tensor import Tensor, build
+
+
+class Rule(RewritePattern):
+    """Wraps a function of one primitive, which gives an equal tensor, or None before it builds anything.
+    The annotation of its parameter says which primitives it applies to."""
+
+    def __init__(self, function: Callable[[Any], Tensor | None]) -> None:
+        self.function, self.kind = function, get_type_hints(function)["op"]
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, self.kind):
+            return
+        with building(rewriter.insert, sources_of(op)):
+            if (replacement := self.function(op)) is None:
+                return
+            value = replacement.value
+        assert value.type == op.results[0].type, f"{self.function.__name__} changed the type of {op}"
+        rewriter.replace(op, [], [value])
+
+
+def rewrite(module: ModuleOp, *rules: Rule, repeat: bool = True) -> None:
+    """Applies the rules until none fits, or else once to each operation, from the first to the last."""
+    applier = GreedyRewritePatternApplier(list(rules), folding_enabled=False)
+    PatternRewriteWalker(applier, apply_recursively=repeat).rewrite_module(module)
+
+
+def rebuild(op: Primitive, *operands: Tensor, shape: Sequence[Dim] | None = None, **changes: Any) -> Tensor:
+    """The same primitive on other operands."""
+    properties = {name: getattr(attribute, "data", None) for name, attribute in op.properties.items()}
+    return build(type(op), operands, op.shape if shape is None else shape, op.dtype, **properties | changes)
+
+
+def store(x: Tensor) -> Tensor:
+    """Makes sure that the tensor will lie in memory, in its own shape."""
+    return build(StoreOp, [x], x.shape, x.dtype)
+
+
+def elements_of(value: SSAValue) -> Array | None:
+    """Of a constant, unless they were left out when the IR was printed."""
+    op = value.owner
+    return op.array if isinstance(op, ConstantOp) and not isinstance(op.value.data, ElidedWeight) else None
+
+
+def tensors(values: Iterable[SSAValue]) -> list[Tensor]:
+    return [Tensor(value) for value in values]
+
+
+def host_blocks(module: ModuleOp) -> Iterator[Block]:
+    """The blocks whose operations run one after another: those of functions, not of kernels."""
+    owners = [op for op in module.walk() if op is not module and not isinstance(op, KernelOp)]
+    return (block for op in owners for region in op.regions for block in region.blocks)
