@@ -4,7 +4,7 @@ An index may hold a lane variable, and what depends on it is then a vector. Guar
 wanted. Elsewhere it is arbitrary, but computing it does no harm.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatchmethod
 
@@ -16,7 +16,7 @@ from fuseline.backends.scalars import SCALARS
 from fuseline.ir import ops, stages
 from fuseline.ir.dtypes import U64, storage
 from fuseline.ir.indexing import Index, apply, flatten
-from fuseline.ir.kernels import Stage
+from fuseline.ir.kernels import InsertOp, Stage
 from fuseline.ir.operation import shape_of
 from fuseline.ir.scalars import CONVERSIONS
 from fuseline.ir.symbolic import Dim, Shape, maximum, nonnegative
@@ -52,11 +52,26 @@ class Elements:
         self._anchor = anchor
         value = self.at(stage.source, index, guards)
         self._anchor = None
-        offset = flatten(apply(stage.destination, index), stage.shape)
-        self.memory.store(self.buffers[stage.result], offset, guards, value)
+        buffer = self.buffers[stage.result]
+        if not (isinstance(stage, InsertOp) and stage.scatters):
+            self.memory.store(buffer, flatten(apply(stage.destination, index), stage.shape), guards, value)
+            return
+        place, guards = self._place(stage, stage.indices, stage.shape, index, guards)
+        with self.code.scope():  # The last update may have gone to the same place.
+            offset = flatten(place, stage.shape)
+            if stage.combine:
+                value = SCALARS[stage.combine.data](self.memory.load(buffer, offset, guards), value)
+            self.memory.store(buffer, offset, guards, value)
 
-    def position(self, op: Operation, indices: SSAValue, extent: Dim, index: Index, guards: Shape) -> Dim:
-        """One index of a gather or a scatter. If it is out of range, the run fails and zero stands in."""
+    def _place(
+        self, op: Operation, indices: Sequence[SSAValue], extents: Shape, index: Index, guards: Shape
+    ) -> tuple[Index, Shape]:
+        """Where a gather reads or a scatter writes, and the guards for that."""
+        place = tuple(self._position(op, *pair, index, guards) for pair in zip(indices, extents, strict=True))
+        return place, (*guards, *(extent - 1 for extent in extents if not nonnegative(extent - 1)))
+
+    def _position(self, op: Operation, indices: SSAValue, extent: Dim, index: Index, guards: Shape) -> Dim:
+        """If the index is out of range, the run fails and zero stands in."""
         if isinstance(iota := indices.owner, ops.IotaOp):
             [known] = apply(iota.value.data, index)
             if nonnegative(iota.value.data[0]) and nonnegative(extent - 1 - iota.value.data[0]):
@@ -100,8 +115,4 @@ class Elements:
 
     @_compute.register
     def _gather(self, op: ops.GatherOp, index: Index, guards: Shape) -> Value:
-        extents = shape_of(op.source)
-        chosen = tuple(
-            self.position(op, *pair, index, guards) for pair in zip(op.indices, extents, strict=True)
-        )
-        return self.at(op.source, chosen, (*guards, *(n - 1 for n in extents if not nonnegative(n - 1))))
+        return self.at(op.source, *self._place(op, op.indices, shape_of(op.source), index, guards))

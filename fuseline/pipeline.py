@@ -17,8 +17,8 @@ from fuseline.passes.channels_last import ChannelsLast
 from fuseline.passes.fold_batchnorm import FoldBatchNorm
 from fuseline.passes.fold_constants import FoldConstants
 from fuseline.passes.fuse import Fuse
-from fuseline.passes.lower_concat import LowerConcat
 from fuseline.passes.lower_conv import LowerConv
+from fuseline.passes.lower_to_inserts import LowerToInserts
 from fuseline.passes.pack_weights import PackWeights
 from fuseline.passes.place_stores import PlaceStores
 from fuseline.passes.plan_arena import PlanArena
@@ -48,7 +48,7 @@ DEFAULT: tuple[ModulePass, ...] = (
     CommonSubexpressionElimination(),
     DeadCodeElimination(),
     # Fuse, schedule and plan. Nothing may share or move a value from here on.
-    LowerConcat(),
+    LowerToInserts(),
     PlaceStores(),
     Fuse(),
     Schedule(),

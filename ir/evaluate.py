@@ -139,7 +139,7 @@ def _checked(op: Operation, indices: Sequence[Array], shape: Sequence[int]) -> t
 
 
 def out_of_range(op: Operation) -> str:
-    extents = list(shape_of(op.operands[0]))
+    extents = list(shape_of(op.source if isinstance(op, ops.GatherOp) else op.results[0]))
     return f"{', '.join(sources_of(op)) or op.name}: an index is out of range for a tensor of shape {extents}"
 
 
@@ -150,6 +150,12 @@ def _gather(op: ops.GatherOp, frame: Frame, source: Array, *indices: Array) -> A
 
 @_evaluate.register
 def _scatter(op: ops.ScatterOp, frame: Frame, target: Array, updates: Array, *indices: Array) -> Array:
+    return _scattered(op, target, updates, indices)
+
+
+def _scattered(
+    op: ops.ScatterOp | kernels.InsertOp, target: Array, updates: Array, indices: Sequence[Array]
+) -> Array:
     result, places = target.copy(), _checked(op, indices, target.shape)
     if op.combine:
         _ufunc(op.combine.data).at(result, places, updates)
@@ -173,7 +179,7 @@ def _reduce(op: ops.ReduceOp, frame: Frame, source: Array) -> Any:
 
 @_evaluate.register
 def _scan(op: ops.ScanOp, frame: Frame, source: Array) -> Array:
-    return _ufunc(op.combine.data).accumulate(source, -1, op.dtype)
+    return _ufunc(op.combine.data).accumulate(source, int(op.axis.data), op.dtype)
 
 
 @_evaluate.register
@@ -229,7 +235,9 @@ def _empty(op: kernels.EmptyOp, frame: Frame) -> Array:
 
 
 @_evaluate.register
-def _insert(op: kernels.InsertOp, frame: Frame, source: Array, target: Array) -> Array:
+def _insert(op: kernels.InsertOp, frame: Frame, source: Array, target: Array, *indices: Array) -> Array:
+    if op.corner is None:
+        return _scattered(op, target, source, indices)
     result, corner = target.copy(), frame.dims(op.corner.data)
     result[tuple(slice(start, start + n) for start, n in zip(corner, source.shape, strict=True))] = source
     return result

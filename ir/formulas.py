@@ -84,8 +84,7 @@ def scatter(target: Tensor, updates: Tensor, *indices: Tensor, combine: str | No
 
 
 def scan(x: Tensor, combine: str, axis: int = -1) -> Tensor:
-    rows = x.move_axis(axis, -1)
-    return build(ops.ScanOp, [rows], rows.shape, x.dtype, combine=combine).move_axis(-1, axis)
+    return build(ops.ScanOp, [x], x.shape, x.dtype, axis=x.axis(axis), combine=combine)
 
 
 def argsort(x: Tensor, axis: int = -1, count: Dim | None = None) -> Tensor:

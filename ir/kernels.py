@@ -20,7 +20,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 from fuseline.ir.attributes import DimAttr, DimsAttr, TensorType
 from fuseline.ir.indexing import Index, axes
 from fuseline.ir.operation import Op, Primitive, shape_of
-from fuseline.ir.symbolic import Dim, Shape, ceildiv, symbol
+from fuseline.ir.symbolic import Dim, Shape, ceildiv, maximum, round_up, symbol
 
 THREADS = symbol("threads")
 """How many threads a run may use. Tiles and scratch sizes may depend on it, and results never do."""
@@ -47,6 +47,10 @@ class Stage(Primitive):
         return shape_of(self.source)
 
     @property
+    def scatters(self) -> bool:
+        return isinstance(self, InsertOp) and self.corner is None
+
+    @property
     def destination(self) -> Index:
         """Where each element goes in the result."""
         return axes(self.domain)
@@ -62,15 +66,19 @@ class StoreOp(Stage):
 
 @irdl_op_definition
 class InsertOp(Stage):
-    """Writes the source over a box of `target`, in place: nothing else may use the target."""
+    """Writes the source into `target` in place, so nothing else may use the target. It fills a box from a
+    `corner` on, or else goes where the `indices` say, as in `fl.scatter`."""
 
     name = "fl.insert"
     source = operand_def(TensorType)  # Again, since xDSL puts inherited operands last.
     target = operand_def(TensorType)
-    corner = prop_def(DimsAttr)
+    indices = var_operand_def(TensorType)
+    corner = opt_prop_def(DimsAttr)
+    combine = opt_prop_def(StringAttr)
 
     @property
     def destination(self) -> Index:
+        assert self.corner is not None
         return tuple(start + dim for start, dim in zip(self.corner.data, axes(self.domain), strict=True))
 
     def verify_(self) -> None:
@@ -109,7 +117,9 @@ class KernelOp(Op):
     columns = opt_prop_def(DimAttr)
     """Of a lone stage, which tiles may divide too."""
     tile = opt_prop_def(DimsAttr)
-    """Rows and columns to a tile."""
+    """The most rows and columns to a tile."""
+    balance = opt_prop_def(DimsAttr)
+    """Tiles are made equally high, in multiples of the first, and at least as many as the second."""
     scratch = opt_prop_def(DimsAttr)
     """Where the first worker's scratch lies in the arena, and each worker's size."""
     offsets = opt_prop_def(DimsAttr)
@@ -124,11 +134,20 @@ class KernelOp(Op):
         return [op for op in self.block.ops if isinstance(op, Stage)]
 
     @property
+    def tile_height(self) -> Dim:
+        assert self.tile is not None
+        rows, most = self.rows.data, self.tile.data[0]
+        if self.balance is None:
+            return most
+        multiple, least = self.balance.data
+        return round_up(maximum(ceildiv(rows, maximum(ceildiv(rows, most), least, 1)), 1), multiple)
+
+    @property
     def tile_count(self) -> Dim:
         if self.tile is None:
             return 1
-        rows, columns = self.tile.data
-        return ceildiv(self.rows.data, rows) * (ceildiv(self.columns.data, columns) if self.columns else 1)
+        across = ceildiv(self.columns.data, self.tile.data[1]) if self.columns else 1
+        return ceildiv(self.rows.data, self.tile_height) * across
 
     @property
     def yielded(self) -> tuple[SSAValue, ...]:

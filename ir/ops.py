@@ -197,10 +197,11 @@ class ReduceOp(_Pure):
 
 @irdl_op_definition
 class ScanOp(_Pure):
-    """Running totals along the last axis, each including its own element."""
+    """Running totals along an axis, each including its own element."""
 
     name = "fl.scan"
     source = operand_def(TensorType)
+    axis = prop_def(DimAttr)
     combine = prop_def(StringAttr)
 
     def verify_(self) -> None:

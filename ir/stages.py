@@ -13,7 +13,7 @@ from fuseline.ir.operation import shape_of, size_of
 from fuseline.ir.scalars import SCALARS
 from fuseline.ir.symbolic import Dim, Shape, names, nonnegative, product, total, variable
 
-SOLITARY = (ops.ScanOp, ops.SortOp, ops.ScatterOp)
+SOLITARY = (ops.ScanOp, ops.SortOp)
 """Their elements cannot be computed one by one, so each is the very last operation of its stage."""
 
 ANCHORS = (ops.GemmOp, ops.ReduceOp, *SOLITARY)
@@ -38,7 +38,8 @@ def body(stage: Stage) -> list[Operation]:
                 visit(operand)
             found[op] = None
 
-    visit(stage.source)
+    for operand in stage.operands:
+        visit(operand)
     return list(found)
 
 
@@ -58,7 +59,7 @@ def work(stage: Stage) -> Dim:
         if isinstance(op, ops.GemmOp):
             return size_of(op.lhs) * op.shape[-1]
         if isinstance(op, ANCHORS):
-            return size_of(op.operands[0])
+            return size_of(op.operands[0]) * (1 if isinstance(op, ops.ReduceOp) else 32)
         return size_of(op.results[0]) * SCALARS[op.fn.data].cost if isinstance(op, ops.MapOp) else 0
 
     return total([2 * size_of(stage.source), *map(of, body(stage))])
@@ -163,11 +164,14 @@ def reads(value: SSAValue, index: Index) -> list[Read]:
     return list(visit(Read(value, index)))
 
 
+def is_solitary(stage: Stage) -> bool:
+    """Whether it needs a kernel to itself."""
+    return stage.scatters or isinstance(stage.source.owner, SOLITARY)
+
+
 def row_counts(stage: Stage) -> dict[Dim, int]:
     """The numbers of rows that the stage can be run by, each with the leading axes that make it up."""
     domain, op = stage.domain, anchor(stage)
-    if isinstance(op, SOLITARY):
-        return {1: 0}
     width = op.shape[-1] if isinstance(op, ops.GemmOp) else 1
     splits = (split for split in range(len(domain) + 1) if not split or product(domain[split:]) % width == 0)
     return {product(domain[:split]): split for split in splits}

@@ -54,7 +54,7 @@ class _Group:
         anchor, weights = stages.anchor(stage), 0
         if isinstance(anchor, ops.GemmOp) and isinstance(constant := anchor.panels.owner, ops.ConstantOp):
             weights = constant.array.nbytes
-        alone = isinstance(anchor, stages.SOLITARY)
+        alone = stages.is_solitary(stage)
         rows = [] if alone else list(stages.row_counts(stage))
         is_open = not alone and not isinstance(stage, InsertOp)
         return _Group([stage], rows, stages.work(stage), bytes_of(stage.source), weights, is_open)

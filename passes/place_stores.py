@@ -67,7 +67,7 @@ class _Demand:
 
 
 def _store_operands(op: Operation) -> None:
-    """An operation that no stage computes takes whole buffers. Each that a block returns is its own."""
+    """Gives the operation whole buffers. Each that a block returns is its own."""
     returned: set[SSAValue] = set()
     for position, value in enumerate(op.operands):
         fresh = isinstance(value.owner, Stage) and value not in returned
@@ -92,7 +92,7 @@ def _epilogues(block: Block) -> set[Operation]:
 
 def _place(block: Block) -> None:
     for op in list(block.ops):
-        if not isinstance(op, Primitive):
+        if not isinstance(op, Primitive) or isinstance(op, ops.SortOp):
             _store_operands(op)
     demands: dict[SSAValue, _Demand] = {}
     anchored: set[Stage | None] = set()
@@ -116,7 +116,8 @@ def _place(block: Block) -> None:
 
     for op in list(reversed(block.ops)):
         if isinstance(op, Stage):
-            add(op.source, _Demand(op))
+            for operand in op.operands:
+                add(operand, _Demand(op, aligned=not op.scatters))
         elif isinstance(op, Primitive) and not isinstance(op, ops.ConstantOp | EmptyOp):
             if (demand := demands.pop(op.result, None)) is None:
                 continue
@@ -137,15 +138,19 @@ def _materialise(op: Primitive) -> StoreOp:
 
 
 def _drop_copies(block: Block) -> None:
-    """A store of what is stored already is needed only to give a result a buffer of its own."""
+    """A store of what is stored already is needed only where a buffer must be one's own."""
 
     def is_returned(value: SSAValue) -> bool:
         return any(user.has_trait(IsTerminator) for user in users_of(value))
 
+    def is_needed(copy: StoreOp) -> bool:
+        is_ours = isinstance(copy.source.owner, Stage) and copy.source.owner.parent is block
+        if any(isinstance(user, InsertOp) and user.target is copy.result for user in users_of(copy.result)):
+            return not (is_ours and copy.source.has_one_use())
+        return is_returned(copy.result) and not (is_ours and not is_returned(copy.source))
+
     for op in list(block.ops):
-        if not isinstance(op, StoreOp) or not is_stored(op.source):
-            continue
-        if not is_returned(op.result) or (isinstance(op.source.owner, Stage) and not is_returned(op.source)):
+        if isinstance(op, StoreOp) and is_stored(op.source) and not is_needed(op):
             Rewriter.replace_op(op, [], [op.source])
 
 

@@ -10,6 +10,7 @@ from fuseline.backends.cpu import nests
 from fuseline.backends.cpu.gemm import Gemm
 from fuseline.backends.cpu.nests import Tile
 from fuseline.backends.cpu.schedule import matrix_of
+from fuseline.backends.cpu.sort import sort_rows
 from fuseline.backends.cpu.target import InstructionSet
 from fuseline.backends.elements import Elements
 from fuseline.backends.indices import Indices
@@ -32,7 +33,11 @@ class Closure(IntEnum):
 
 
 def fallible(kernel: KernelOp) -> list[Operation]:
-    return [op for op in kernel.block.ops if isinstance(op, ops.GatherOp | ops.ScatterOp)]
+    return [
+        op
+        for op in kernel.block.ops
+        if isinstance(op, ops.GatherOp) or (isinstance(op, Stage) and op.scatters)
+    ]
 
 
 def symbols(kernel: KernelOp) -> list[str]:
@@ -48,7 +53,7 @@ def symbols(kernel: KernelOp) -> list[str]:
 def fingerprint(kernel: KernelOp) -> Hashable:
     """Equal for kernels that have the same code."""
     numbers = {value: number for number, value in enumerate(kernel.block.args)}
-    lines: list[Hashable] = [kernel.operand_types, kernel.rows, kernel.columns, kernel.tile]
+    lines: list[Hashable] = [kernel.operand_types, kernel.rows, kernel.columns, kernel.tile, kernel.balance]
     for op in kernel.block.ops:
         lines.append(
             (op.name, op.result_types, *(numbers[x] for x in op.operands), *sorted(op.properties.items()))
@@ -70,7 +75,10 @@ def define_task(module: llvm.Module, name: str, kernel: KernelOp, isa: Instructi
     indices.values.update((symbol, code.load(next(words), I64)) for symbol in symbols(kernel))
     pointers = {value: code.load(next(words), POINTER) for value in (*kernel.block.args, *kernel.yielded)}
 
-    rows, (height, width) = kernel.rows.data, kernel.tile.data
+    rows, (most, width), height = kernel.rows.data, kernel.tile.data, kernel.tile_height
+    if not isinstance(height, int):
+        multiple = kernel.balance.data[0] if kernel.balance else 1
+        height = multiple * indices.bind(indices[height // multiple], ceildiv(most, multiple) + 1)
     across = ceildiv(kernel.columns.data, width) if kernel.columns else 1
     tile = indices.bind(task, kernel.tile_count)
     top, left = tile // across * height, tile % across * width
@@ -104,5 +112,9 @@ def _emit_stage(stage: Stage, elements: Elements, tile: Tile, isa: InstructionSe
             nests.along_rows(stage, elements, tile, isa.lanes())
         case "columns":
             nests.across_columns(stage, elements, tile, isa.lanes())
+        case "scan":
+            nests.running_totals(stage, elements, tile, isa.lanes())
+        case "sort":
+            sort_rows(stage, elements, tile, isa.lanes())
         case "scalars":
             nests.across_columns(stage, elements, tile, 1)

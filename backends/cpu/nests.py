@@ -82,6 +82,22 @@ def along_rows(stage: Stage, elements: Elements, tile: Tile, lanes: int) -> None
         elements.finish(stage, index, (), total)
 
 
+def running_totals(stage: Stage, elements: Elements, tile: Tile, lanes: int) -> None:
+    """A scan along the axis at the split, with the columns in the lanes."""
+    (split, _, vectors), op, indices = _settings(stage), stages.anchor(stage), elements.indices
+    assert isinstance(op, ops.ScanOp)
+    outer, inner = stage.domain[:split], stage.domain[split + 1 :]
+    start = elements.code.constant(identity(op.combine.data, op.dtype), op.dtype)
+    for row in indices.each(*tile.rows, product(outer)):
+        for runs in indices.sweep(product(inner), lanes, vectors, tile.columns):
+            totals = [start.splat(run.lanes) for run in runs]
+            for step in indices.each(0, stage.domain[split], carried=totals):
+                for k, run in enumerate(runs):
+                    index = (*unflatten(row, outer), step, *unflatten(run.position, inner))
+                    totals[k] = SCALARS[op.combine.data](totals[k], elements.at(op.source, index, run.guards))
+                    elements.finish(stage, index, run.guards, totals[k])
+
+
 class _Reduction:
     def __init__(self, stage: Stage, op: ops.ReduceOp, elements: Elements) -> None:
         self.op, self.elements, self.indices = op, elements, elements.indices

@@ -12,7 +12,7 @@ from fuseline.backends.cpu.microkernel import tile_rows
 from fuseline.backends.cpu.target import InstructionSet, Target
 from fuseline.ir import ops, stages
 from fuseline.ir.indexing import Index, apply, axes, estimate, unflatten
-from fuseline.ir.kernels import THREADS, KernelOp, Stage
+from fuseline.ir.kernels import THREADS, InsertOp, KernelOp, Stage
 from fuseline.ir.operation import bytes_of, shape_of
 from fuseline.ir.scalars import SCALARS
 from fuseline.ir.stages import Read
@@ -112,19 +112,29 @@ def _window_rows(width: Dim, isa: InstructionSet) -> int:
     return next((rows for rows in range(most, most // 2, -1) if width % rows == 0), min(most, width))
 
 
-def _schedule_stage(stage: Stage, rows: Dim | None, isa: InstructionSet) -> None:
-    """`rows` is the kernel's, if the stage has to share them with others."""
+def _contested_axes(stage: InsertOp) -> list[int]:
+    """Along these, updates may go to the same place, and so must be made in order."""
+    plain = {iota.value.data[0] for indices in stage.indices if isinstance(iota := indices.owner, ops.IotaOp)}
+    return [axis for axis, dim in enumerate(axes(stage.domain)) if dim != 0 and dim not in plain]
+
+
+def _schedule_stage(stage: Stage, rows: Dim, isa: InstructionSet) -> None:
+    """`rows` are those that it shares with the other stages of its kernel."""
     anchor, domain = stages.anchor(stage), stage.domain
-    if isinstance(anchor, stages.SOLITARY):
-        raise NotImplementedError(anchor.name)
+    if isinstance(stage, InsertOp) and stage.scatters:
+        stage.set(schedule="columns", split=max(_contested_axes(stage), default=-1) + 1, unroll=[1, 1])
+        return
+    if isinstance(anchor, ops.ScanOp):
+        stage.set(schedule="scan", split=anchor.axis.data, unroll=[1, 4])
+        return
+    if isinstance(anchor, ops.SortOp):
+        stage.set(schedule="sort", split=len(domain) - 1, unroll=[1, 1])
+        return
     if isinstance(anchor, ops.GemmOp):
         vectors = int(shape_of(anchor.panels)[-1]) // isa.lanes(anchor.dtype)
         stage.set(schedule="gemm", unroll=[tile_rows(vectors, isa), vectors])
         return
-    least_split = (
-        0 if rows is None else next(i for i in range(len(domain) + 1) if product(domain[:i]) == rows)
-    )
-    nest = min(_nests(stage, least_split, isa.lanes()), key=lambda nest: nest.cost)
+    nest = min(_nests(stage, _least_split(stage, rows), isa.lanes()), key=lambda nest: nest.cost)
     arithmetic = sum(SCALARS[op.fn.data].cost for op in stages.body(stage) if isinstance(op, ops.MapOp))
     split, height, vectors = nest.split, 1, 4 if arithmetic <= 8 else 2 if arithmetic <= 40 else 1
     if nest.schedule == "rows":
@@ -148,63 +158,68 @@ def matrix_of(stage: Stage) -> tuple[Dim, Dim]:
     if isinstance(anchor := stages.anchor(stage), ops.GemmOp):
         return product(anchor.shape[:2]), anchor.shape[2]
     assert stage.split is not None
-    split, jammed = int(stage.split.data), stage.unroll.data[0] != 1
-    return product(stage.domain[:split]), product(stage.domain[split + jammed :])
-
-
-def _share(extent: Dim, most: Dim, parts: Dim, multiple: Dim) -> Dim:
-    """The size of equal parts: at least so many, and none much over `most`."""
-    return round_up(maximum(ceildiv(extent, maximum(ceildiv(extent, most), parts, 1)), 1), multiple)
+    # The axis at the split is neither, if the nest runs along it in some way of its own.
+    split, skipped = int(stage.split.data), stage.unroll.data[0] != 1 or isinstance(anchor, stages.SOLITARY)
+    return product(stage.domain[:split]), product(stage.domain[split + skipped :])
 
 
 def _tile_product(kernel: KernelOp, op: ops.GemmOp, height: int) -> None:
-    (groups, rows, columns), (_, panels, taps, depth, width) = op.shape, shape_of(op.panels)
-    cached = estimate(bytes_of(op.panels) // groups) <= CACHED_WEIGHTS
-    parts = ceildiv(TASKS_PER_THREAD * (THREADS - 1), maximum(panels * groups, 1))
-    tall = _share(rows, PRODUCT_ROWS if cached else BLOCK_ROWS, parts, height)
+    (groups, rows, columns), (_, _, taps, depth, width) = op.shape, shape_of(op.panels)
+    length = max(estimate(taps * depth), 1)
+    least = round_up(ceildiv(TASK_WORK, length * max(estimate(columns), 1)), height)
+    tall = maximum(
+        PRODUCT_ROWS if estimate(bytes_of(op.panels) // groups) <= CACHED_WEIGHTS else BLOCK_ROWS, least
+    )
     # A tile of few rows takes as long as its weights take to arrive.
-    column_work = max(min(estimate(rows), PRODUCT_ROWS), 8) * estimate(taps * depth)
-    wide = round_up(ceildiv(TASK_WORK, max(column_work, 1)), width)
-    least = round_up(ceildiv(TASK_WORK, max(estimate(taps * depth * columns), 1)), height)
-    kernel.set(rows=groups * rows, columns=columns, tile=[maximum(tall, least), wide])
+    wide = round_up(ceildiv(TASK_WORK, max(min(estimate(rows), PRODUCT_ROWS), 8) * length), width)
+    parts = ceildiv(TASKS_PER_THREAD * (THREADS - 1), ceildiv(max(estimate(columns), 1), wide))
+    balance = [least, parts]
+    kernel.set(rows=groups * rows, columns=columns, tile=[round_up(tall, least), wide], balance=balance)
 
 
 def _tile_nest(kernel: KernelOp, stage: Stage, lanes: int) -> None:
     rows, columns = matrix_of(stage)
-    column_work = max(estimate(stages.work(stage)) // max(estimate(rows * columns), 1), 1)
+    elements = ceildiv(TASK_WORK, max(estimate(stages.work(stage)) // max(estimate(rows * columns), 1), 1))
     # Short runs of a row would leave the prefetcher nothing to follow.
-    wide = round_up(max(TASK_WORK // column_work, 256), 4 * lanes)
-    tall = ceildiv(TASK_WORK // column_work + 1, maximum(columns, 1))
+    wide = round_up(maximum(elements, 256), 4 * lanes)
+    tall = ceildiv(elements, maximum(columns, 1))
+    if isinstance(stage, InsertOp) and stage.scatters and (contested := _contested_axes(stage)):
+        tall = round_up(tall, maximum(product(stage.domain[contested[0] : contested[-1] + 1]), 1))
+    if high(rows) <= 1 or high(stages.work(stage)) <= TASK_WORK:
+        tall = max(high(rows), 1)
     kernel.set(rows=rows, columns=columns if high(columns) > wide else None, tile=[tall, wide])
 
 
 def _tile_chain(kernel: KernelOp) -> None:
-    chain = kernel.stages
-    rows = minimum(
-        kernel.rows.data,
-        *(
-            matrix_of(stage)[0]
-            for stage in chain
-            if stage.unroll and stage.unroll.data[0] != 1 and stage.split
-        ),
-    )
-    work = maximum(total(stages.work(stage) // rows for stage in chain), 1)
+    chain, rows = kernel.stages, kernel.rows.data
+    for stage in chain:  # One that takes several rows to a register tile has fewer, longer rows.
+        if stage.split and stage.split.data < _least_split(stage, rows):
+            rows = matrix_of(stage)[0]
+    work = total(stages.work(stage) for stage in chain)
+    least = ceildiv(TASK_WORK, maximum(work // rows, 1))
     products = [stage for stage in chain if isinstance(stages.anchor(stage), ops.GemmOp)]
-    if not products:
+    if high(work) <= TASK_WORK or rows == 1:
+        kernel.set(rows=rows, tile=[high(rows), 1])
+    elif not products:
         held = maximum(total(bytes_of(stage.source) // rows for stage in chain), 1)
-        tall = maximum(minimum(ceildiv(TASK_WORK, work), TILE_BYTES // held), 1)
+        kernel.set(rows=rows, tile=[maximum(minimum(least, TILE_BYTES // held), 1), 1])
     else:
-        each = matrix_of(products[0])[0] // rows
-        multiple = max(int(stage.unroll.data[0]) for stage in products if stage.unroll) if each == 1 else 1
-        tall = _share(rows, ceildiv(PRODUCT_ROWS, maximum(each, 1)), THREADS, multiple)
-        tall = maximum(tall, round_up(ceildiv(TASK_WORK, work), multiple))
-    kernel.set(rows=rows, tile=[rows if high(work * rows) <= TASK_WORK else tall, 1])
+        each = max(estimate(matrix_of(products[0])[0] // rows), 1)
+        height = max(int(stage.unroll.data[0]) for stage in products if stage.unroll) if each == 1 else 1
+        multiple = round_up(min(estimate(least), PRODUCT_ROWS), height)
+        tall = round_up(ceildiv(PRODUCT_ROWS, each), multiple)
+        kernel.set(rows=rows, tile=[tall, 1], balance=[multiple, THREADS])
+
+
+def _least_split(stage: Stage, rows: Dim) -> int:
+    """The leading axes that make up so many rows."""
+    return next((i for i in range(len(stage.domain) + 1) if product(stage.domain[:i]) == rows), 0)
 
 
 def _schedule(kernel: KernelOp, isa: InstructionSet) -> None:
     first, *others = chain = kernel.stages
     for stage in chain:
-        _schedule_stage(stage, kernel.rows.data if others else None, isa)
+        _schedule_stage(stage, kernel.rows.data if others else 1, isa)
     if others:
         _tile_chain(kernel)
     elif isinstance(anchor := stages.anchor(first), ops.GemmOp) and first.unroll:
