@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fuseline.backends import maths
+from fuseline.backends import halves, maths
 from fuseline.ir import dtypes
 from fuseline.ir.dtypes import BOOL, F16, F32, DType
 from fuseline.runtime.codegen import Value
@@ -62,6 +62,8 @@ def _library(name: str, polynomial: Callable[[Value], Value] | None = None) -> C
 
 
 def _cast(x: Value, dtype: DType) -> Value:
+    if F16 in (x.dtype, dtype):
+        halves.define_conversions(x.code.module)
     if x.dtype == F16:
         x = x.to(F32)
     if dtype == F16:
