@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
 from itertools import count
@@ -107,6 +108,11 @@ class Indices:
         """Whether no guard is negative, or None if that is certain."""
         tests = sorted((self[g] >= 0 for g in guards if not nonnegative(g)), key=lambda test: test.depth)
         return reduce(operator.and_, tests) if tests else None
+
+    def provided(self, guards: Sequence[Dim]) -> AbstractContextManager[None]:
+        """Runs the body if no guard is negative."""
+        holds = self.holds(guards)
+        return nullcontext() if holds is None else self.code.when(holds)
 
     def each(
         self, start: Dim, stop: Dim, extent: Dim | None = None, carried: list[Value] | None = None

@@ -7,6 +7,7 @@ from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 
+from fuseline.backends.cpu.choose_winograd import ChooseWinograd
 from fuseline.backends.cpu.program import ProgramBuilder
 from fuseline.backends.cpu.schedule import Schedule
 from fuseline.backends.cpu.target import HOST, Target
@@ -22,6 +23,7 @@ from fuseline.passes.lower_to_inserts import LowerToInserts
 from fuseline.passes.pack_weights import PackWeights
 from fuseline.passes.place_stores import PlaceStores
 from fuseline.passes.plan_arena import PlanArena
+from fuseline.passes.push_slices import PushSlices
 from fuseline.passes.simplify_arithmetic import SimplifyArithmetic
 from fuseline.passes.simplify_views import SimplifyViews
 from fuseline.runtime.abi import Program
@@ -34,10 +36,14 @@ DEFAULT: tuple[ModulePass, ...] = (
     SimplifyArithmetic(),
     SimplifyViews(),
     CommonSubexpressionElimination(),
+    # Drop what the outputs do not need.
+    PushSlices(),
+    SimplifyViews(),
     # Lay out. A BatchNorm follows its convolution directly only once the transposes between them are gone.
     ChannelsLast(),
     FoldConstants(),
     FoldBatchNorm(),
+    ChooseWinograd(),
     LowerConv(),
     SimplifyViews(),
     # Pack. Folding then does the packing of all that is constant.

@@ -24,6 +24,7 @@ FL = Dialect(
         ops.ContractOp,
         ops.ConvOp,
         ops.GemmOp,
+        ops.WinogradOp,
         ops.CheckOp,
         kernels.StoreOp,
         kernels.InsertOp,

@@ -211,7 +211,7 @@ def _conv(op: ops.ConvOp, frame: Frame, source: Array, filters: Array) -> Array:
 
 
 @_evaluate.register
-def _gemm(op: ops.GemmOp, frame: Frame, lhs: Array, panels: Array) -> Any:
+def _gemm(op: ops.TiledProduct, frame: Frame, lhs: Array, panels: Array, *other_forms: Array) -> Any:
     groups, rows, columns = frame.dims(op.shape)
     result = np.einsum("grtd,gptdw->grpw", lhs, panels, optimize=True)
     return result.reshape(groups, rows, panels.shape[1] * panels.shape[-1])[..., :columns]

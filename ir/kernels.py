@@ -41,6 +41,8 @@ class Stage(Primitive):
     """Rows and vectors to a register tile."""
     offset = opt_prop_def(DimAttr)
     """In its worker's scratch, if the result never leaves its kernel."""
+    scratch = opt_prop_def(DimsAttr)
+    """The bytes that its nest needs for itself, and then their offset in its worker's scratch."""
 
     @property
     def domain(self) -> Shape:

@@ -234,6 +234,8 @@ class ContractOp(_Pure):
     rhs_axes = prop_def(DimsAttr)
     panel = opt_prop_def(DimAttr)
     """Set by a back end that wants this as an `fl.gemm`, with panels so wide."""
+    zeros = opt_prop_def(StringAttr)
+    """Handed on to the `fl.gemm`."""
 
     @property
     def labels(self) -> tuple[list[int], list[int]]:
@@ -281,19 +283,43 @@ class ConvOp(_Pure):
         self.require((self.shape[0], self.shape[-1]) == (source[0], filters[-1]), "wrong result shape")
 
 
-@irdl_op_definition
-class GemmOp(_Pure):
+class TiledProduct(_Pure):
     """A contraction laid out for register tiles: `lhs[group, row, tap, depth]` times
     `panels[group, column / width, tap, depth, width]` gives `result[group, row, column]`."""
 
-    name = "fl.gemm"
     lhs = operand_def(TensorType)
     panels = operand_def(TensorType)
+    zeros = opt_prop_def(StringAttr)
+    """`skip` if `lhs` is likely to hold many, and leaving them out changes nothing."""
 
     def verify_(self) -> None:
         (groups, rows, columns), lhs, panels = self.shape, shape_of(self.lhs), shape_of(self.panels)
         self.require(len(lhs) == 4 and lhs[:2] == (groups, rows), "lhs must be [group, row, tap, depth]")
         self.require(panels[:-1] == (groups, ceildiv(columns, panels[-1]), *lhs[2:]), "panels do not fit")
+
+
+@irdl_op_definition
+class GemmOp(TiledProduct):
+    name = "fl.gemm"
+
+
+@irdl_op_definition
+class WinogradOp(TiledProduct):
+    """An `fl.gemm` that is a 3x3 convolution with results for each pixel of `image[batch, height, width]`.
+    Where the scalar `tame` holds, it may instead be computed square by square, from
+    `patches[square, side + 2, side + 2, depth]` and `spectra[panel, (side + 2)^2, depth, width]`."""
+
+    name = "fl.winograd"
+    lhs = operand_def(TensorType)  # Again, since xDSL puts inherited operands last.
+    panels = operand_def(TensorType)
+    patches = operand_def(TensorType)
+    spectra = operand_def(TensorType)
+    tame = operand_def(TensorType)
+    image = prop_def(DimsAttr)
+
+    @property
+    def side(self) -> int:
+        return int(shape_of(self.patches)[1]) - 2
 
 
 @irdl_op_definition

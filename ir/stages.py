@@ -16,7 +16,7 @@ from fuseline.ir.symbolic import Dim, Shape, names, nonnegative, product, total,
 SOLITARY = (ops.ScanOp, ops.SortOp)
 """Their elements cannot be computed one by one, so each is the very last operation of its stage."""
 
-ANCHORS = (ops.GemmOp, ops.ReduceOp, *SOLITARY)
+ANCHORS = (ops.TiledProduct, ops.ReduceOp, *SOLITARY)
 """They bring loops of their own. A stage has at most one, followed by nothing but maps and reshapes."""
 
 _FUSIBLE = (ops.IotaOp, ops.ViewOp, ops.PadOp, ops.MapOp, ops.GatherOp, *ANCHORS)
@@ -56,7 +56,7 @@ def work(stage: Stage) -> Dim:
     """Roughly, in operations on single elements."""
 
     def of(op: Operation) -> Dim:
-        if isinstance(op, ops.GemmOp):
+        if isinstance(op, ops.TiledProduct):
             return size_of(op.lhs) * op.shape[-1]
         if isinstance(op, ANCHORS):
             return size_of(op.operands[0]) * (1 if isinstance(op, ops.ReduceOp) else 32)
@@ -166,13 +166,13 @@ def reads(value: SSAValue, index: Index) -> list[Read]:
 
 def is_solitary(stage: Stage) -> bool:
     """Whether it needs a kernel to itself."""
-    return stage.scatters or isinstance(stage.source.owner, SOLITARY)
+    return stage.scatters or isinstance(anchor(stage), (*SOLITARY, ops.WinogradOp))
 
 
 def row_counts(stage: Stage) -> dict[Dim, int]:
     """The numbers of rows that the stage can be run by, each with the leading axes that make it up."""
     domain, op = stage.domain, anchor(stage)
-    width = op.shape[-1] if isinstance(op, ops.GemmOp) else 1
+    width = op.shape[-1] if isinstance(op, ops.TiledProduct) else 1
     splits = (split for split in range(len(domain) + 1) if not split or product(domain[split:]) % width == 0)
     return {product(domain[:split]): split for split in splits}
 

@@ -38,7 +38,7 @@ def _elements(op: object) -> Array:
 def _work(op: Primitive) -> Dim:
     if isinstance(op, ops.ContractOp):
         return product(op.space)
-    if isinstance(op, ops.ConvOp | ops.GemmOp):
+    if isinstance(op, ops.ConvOp | ops.TiledProduct):
         return size_of(op.operands[0]) * size_of(op.operands[1])
     return max(high(size_of(value)) for value in (*op.operands, op.result))
 

@@ -25,6 +25,8 @@ from fuseline.passes.rewriting import host_blocks
 # A row is the least that a thread can be given, and its intermediates should stay in that thread's cache.
 ROW_WORK = 1 << 21
 ROW_BYTES = 1 << 19
+SERIAL_WORK = 1 << 18
+"""The most work to a row that would have been divided between threads if the row had stayed finer."""
 LONG_DIM = 512
 """What a symbol counts as against these limits."""
 
@@ -52,7 +54,9 @@ class _Group:
     @staticmethod
     def of(stage: Stage) -> _Group:
         anchor, weights = stages.anchor(stage), 0
-        if isinstance(anchor, ops.GemmOp) and isinstance(constant := anchor.panels.owner, ops.ConstantOp):
+        if isinstance(anchor, ops.TiledProduct) and isinstance(
+            constant := anchor.panels.owner, ops.ConstantOp
+        ):
             weights = constant.array.nbytes
         alone = stages.is_solitary(stage)
         rows = [] if alone else list(stages.row_counts(stage))
@@ -73,6 +77,8 @@ class _Group:
             fits = (
                 estimate(work, LONG_DIM) <= ROW_WORK * count and estimate(size, LONG_DIM) <= ROW_BYTES * count
             )
+            if rows != self.rows[-1] and estimate(self.work, LONG_DIM) > SERIAL_WORK * count:
+                return False
             return fits and (small_model or weights <= FEW_WEIGHTS or low(rows) >= MANY_ROWS)
 
         shared = [rows for rows in self.rows if rows in other.rows and pays(rows)]

@@ -41,19 +41,27 @@ def _rows(product: MatrixProduct) -> Tensor:
     return store(_arranged(product.lhs, product, product.groups, product.rows, [], summed))
 
 
+def in_panels(matrices: Tensor, width: Dim) -> Tensor:
+    """`[group, tap, depth, column]` as `[group, panel, tap, depth, width]`, in memory."""
+    groups, taps, depth, columns = matrices.shape
+    count = ceildiv(columns, width)
+    padded = matrices.pad((0, 0, 0, 0), (0, 0, 0, count * width - columns))
+    return store(
+        padded.view((groups, count, taps, depth, width), lambda g, p, t, d, w: (g, t, d, p * width + w))
+    )
+
+
 @Rule
 def contraction_to_gemm(op: ops.ContractOp) -> Tensor | None:
     if op.panel is None:
         return None
-    product, width = MatrixProduct.of(op), op.panel.data
-    rows = _rows(product)
+    product = MatrixProduct.of(op)
+    (groups, height, taps, depth), columns = (rows := _rows(product)).shape, product.extent(product.columns)
     matrices = _arranged(product.rhs, product, product.groups, product.summed, product.columns)
-    (groups, height, taps, depth), columns = rows.shape, matrices.shape[-1]
-    count = ceildiv(columns, width)
-    panels = matrices.pad((0, 0, 0), (0, 0, count * width - columns)).view(
-        (groups, count, taps, depth, width), lambda g, p, t, d, w: (g, t * depth + d, p * width + w)
+    operands = [rows, in_panels(matrices.reshape(groups, taps, depth, columns), op.panel.data)]
+    result = build(
+        ops.GemmOp, operands, (groups, height, columns), op.dtype, zeros=op.zeros and op.zeros.data
     )
-    result = build(ops.GemmOp, [rows, store(panels)], (groups, height, columns), op.dtype)
     order = [*product.groups, *product.rows, *product.columns]
     result = result.reshape(*(product.space[label] for label in order))
     return result.view(op.shape, lambda *index: [index[label] for label in order])

@@ -55,13 +55,15 @@ class _Demand:
         if isinstance(op, ops.GatherOp) and position > 0:
             return replace(inner, aligned=False)
         reshapes = isinstance(op, ops.ViewOp) and op.is_reshape
-        repeats = isinstance(op, ops.GemmOp | ops.GatherOp) or (isinstance(op, ops.ViewOp) and op.repeats)
+        repeats = isinstance(op, ops.TiledProduct | ops.GatherOp) or (
+            isinstance(op, ops.ViewOp) and op.repeats
+        )
         is_fill = isinstance(op, ops.PadOp) and position > 0
         return _Demand(
             stage=None if repeats or is_fill else self.stage,
             route=(*self.route, op),
             aligned=self.aligned and reshapes,
-            addressed=isinstance(op, ops.GemmOp) or (self.addressed and not is_fill),
+            addressed=isinstance(op, ops.TiledProduct) or (self.addressed and not is_fill),
             depth=inner.depth,
         )
 

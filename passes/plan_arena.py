@@ -118,7 +118,14 @@ def _plan_scratch(kernel: KernelOp) -> Dim:
             buffers[stage.result] = _Buffer(
                 round_up(bytes_of(stage.result) // rows * tile, ALIGNMENT), step, step
             )
-    size = _pack(list(buffers.values()))
+    own = {
+        stage: _Buffer(round_up(stage.scratch.data[0], ALIGNMENT), step, step)
+        for step, stage in enumerate(kernel.stages)
+        if stage.scratch
+    }
+    size = _pack([*buffers.values(), *own.values()])
+    for stage, buffer in own.items():
+        stage.set(scratch=[buffer.size, buffer.offset])
     for stage in kernel.stages:
         if stage.result in buffers:
             stage.set(offset=buffers[stage.result].offset)

@@ -1,17 +1,20 @@
-"""The loops around the microkernel: a stage whose anchor is an `fl.gemm`."""
+"""The loops of a stage whose anchor is an `fl.gemm`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 
-from fuseline.backends.cpu.microkernel import MOST_ROWS, Microkernel
+from fuseline.backends.cpu import sparse
+from fuseline.backends.cpu.microkernel import Block, Microkernel, Multiplier
 from fuseline.backends.cpu.nests import Tile
+from fuseline.backends.cpu.target import InstructionSet
 from fuseline.backends.elements import Elements
 from fuseline.backends.memory import ZERO_BYTES, Buffer, zeros
 from fuseline.ir import stages
+from fuseline.ir.dtypes import I64
 from fuseline.ir.indexing import Index, apply, axes, flatten, unflatten
 from fuseline.ir.kernels import Stage
 from fuseline.ir.operation import shape_of
-from fuseline.ir.ops import GemmOp
+from fuseline.ir.ops import TiledProduct
 from fuseline.ir.symbolic import Dim, at_least, ceildiv, high, maximum, minimum
 from fuseline.runtime.codegen import POINTER, Value
 
@@ -20,55 +23,52 @@ BLOCK_BYTES = 192 << 10
 BLOCK_ROWS = 240
 """So many rows pass over one block. It is a multiple of the rows of every register tile."""
 MOST_TAPS = 64
-UNROLLED_TAPS = 9
-
-
-@dataclass(frozen=True)
-class _Block:
-    """A stretch of the summed axes: whole taps, or a part of one."""
-
-    tap: Dim
-    taps: Dim
-    start: Dim
-    depth: Dim
+SAMPLED_ROWS, SAMPLED_DEPTH = 4, 256
 
 
 class Gemm:
-    def __init__(self, stage: Stage, elements: Elements, tile: Tile) -> None:
+    def __init__(self, stage: Stage, elements: Elements, tile: Tile, isa: InstructionSet) -> None:
         op = stages.anchor(stage)
-        assert isinstance(op, GemmOp) and stage.unroll is not None
-        self.stage, self.op, self.elements, self.tile = stage, op, elements, tile
+        assert isinstance(op, TiledProduct) and stage.unroll is not None
+        self.stage, self.op, self.elements, self.tile, self.isa = stage, op, elements, tile, isa
         self.code, self.indices = elements.code, elements.indices
-        self.height, self.vectors = map(int, stage.unroll.data)
+        self.height, vectors = map(int, stage.unroll.data)
         _, self.panels, taps, self.depth, width = shape_of(op.panels)
         self.taps, self.width = int(taps), int(width)
-        self.lanes = self.width // self.vectors
+        self.kernel = Microkernel(op.dtype, isa.lanes(op.dtype), vectors, self.width)
 
         longest = min(BLOCK_BYTES // self.width, ZERO_BYTES) // op.dtype.itemsize
         self.block_depth = _evenly(self.depth, longest) if isinstance(self.depth, int) else longest
         whole_taps = longest // self.depth if isinstance(self.depth, int) else 1
         self.block_taps = _evenly(self.taps, min(max(whole_taps, 1), MOST_TAPS))
-        self.is_blocked = self.block_taps < self.taps or self.block_depth < high(self.depth)
-
-        held = min(BLOCK_ROWS, high(op.shape[1])) if self.is_blocked else self.height
-        self.sums = Buffer(self.code.stack(held * self.width, op.dtype, 64), op.dtype, held * self.width)
-        self.table = self.code.stack(self.block_taps * MOST_ROWS, POINTER)
+        # The sparse tile reads all the depth of a tap at once, and so must the padding hold it.
+        fits = high(self.depth) * op.dtype.itemsize <= ZERO_BYTES or not stages.resolve(op.lhs).guards
+        self.skips_zeros = op.zeros is not None and fits
+        # Otherwise each register tile is finished at once, while its sums are in the first-level cache.
+        self.holds_sums = (
+            self.block_taps < self.taps or self.block_depth < high(self.depth) or self.skips_zeros
+        )
+        self.most_rows = min(BLOCK_ROWS, high(op.shape[1]), high(tile.height))
+        size = (self.most_rows if self.holds_sums else self.height) * self.width
+        self.sums = Buffer(self.code.stack(size, op.dtype, 64), op.dtype, size)
 
     def emit(self) -> None:
-        each, (left, right) = self.indices.each, self.tile.columns or (0, self.op.shape[-1])
         for group, first, last in self._row_blocks():
-            count = ceildiv(last - first, self.height)
-            for panel in each(left // self.width, ceildiv(right, self.width), self.panels):
-                for block in self._blocks():
-                    for step in each(0, count, BLOCK_ROWS):
-                        top = first + step * self.height
-                        bottom = minimum(top + self.height, last)
-                        self._point_at_rows(group, top, bottom, block)
-                        self._multiply(group, panel, block, bottom - top, step, count)
-                        if not self.is_blocked:
-                            self._finish(group, top, bottom, panel)
-                if self.is_blocked:
+            is_sparse = self._is_sparse(group, first, last) if self.skips_zeros else None
+            for panel in self.each_panel():
+                if is_sparse is None:
+                    self._dense(group, first, last, panel)
+                else:
+                    with self.code.when(is_sparse):
+                        self._sparse(group, first, last, panel)
+                    with self.code.when(~is_sparse):
+                        self._dense(group, first, last, panel)
+                if self.holds_sums:
                     self._finish(group, first, last, panel)
+
+    def each_panel(self) -> Iterator[Dim]:
+        left, right = self.tile.columns or (0, self.op.shape[-1])
+        return self.indices.each(left // self.width, ceildiv(right, self.width), self.panels)
 
     def _row_blocks(self) -> Iterator[tuple[Dim, Dim, Dim]]:
         """The tile's rows, cut where the group changes and wherever else they are too many."""
@@ -86,77 +86,91 @@ class Gemm:
         """The same value without its history, which would only slow the simplifier."""
         return dim if isinstance(dim, int) else self.indices.bind(self.indices[dim], extent)
 
-    def _blocks(self) -> Iterator[_Block]:
-        for outer in self.indices.each(0, ceildiv(self.taps, self.block_taps)):
-            tap = outer * self.block_taps
-            for inner in self.indices.each(0, maximum(ceildiv(self.depth, self.block_depth), 1)):
-                start = inner * self.block_depth
-                taps, depth = (
-                    minimum(self.block_taps, self.taps - tap),
-                    minimum(self.block_depth, self.depth - start),
-                )
-                yield _Block(tap, taps, start, depth)
+    def _row(self, group: Dim, first_tap: Dim, start: Dim, row: Dim, tap: Dim) -> Value:
+        """Where a run of the left operand lies. One that falls on padding lies in zeros."""
+        pointer, inside = self.elements.locate(self.op.lhs, (group, row, first_tap + tap, start))
+        return pointer if inside is None else inside.select(pointer, zeros(self.code))
 
-    def _point_at_rows(self, group: Dim, top: Dim, bottom: Dim, block: _Block) -> None:
-        """Fills the table. A tap that falls on padding points at zeros."""
-        indices, unrolled = self.indices, isinstance(block.taps, int) and block.taps <= UNROLLED_TAPS
-        for row in indices.each(top, bottom, self.op.shape[1]):
-            for tap in range(block.taps) if unrolled else indices.each(0, block.taps, self.block_taps):
-                read = stages.resolve(self.op.lhs, (group, row, block.tap + tap, block.start))
-                pointer = indices.address(
-                    self.elements.buffers[read.value].pointer, read.offset, self.op.dtype
-                )
-                if (inside := indices.holds(read.guards)) is not None:
-                    pointer = inside.select(pointer, zeros(self.code))
-                self.code.store(indices.address(self.table, tap * MOST_ROWS + row - top, POINTER), pointer)
+    def _weights(self, group: Dim, panel: Dim, tap: Dim, start: Dim) -> Value:
+        return self.elements.locate(self.op.panels, (group, panel, tap, start, 0))[0]
 
-    def _multiply(self, group: Dim, panel: Dim, block: _Block, rows: Dim, step: Dim, steps: Dim) -> None:
-        indices, dtype = self.indices, self.op.dtype
-        read = stages.resolve(self.op.panels, (group, panel, block.tap, block.start, 0))
-        weights = indices.address(self.elements.buffers[read.value].pointer, read.offset, dtype)
-        sums = indices.address(self.sums.pointer, step * self.height * self.width * self.is_blocked, dtype)
-        # The passes over one block share the prefetching of the next.
-        length, line = block.taps * block.depth, self.width * dtype.itemsize
-        share = (line + indices[steps] - 1) / indices[steps].max(2)
-        ahead = weights.at(indices[length] * (share * indices[step] + line))
-        resume = at_least(block.tap + block.start, 1)
-        sizes = (indices[block.taps], indices[block.depth])
-        self.code.call(
-            self._microkernel(rows), None, self.table, *sizes, weights, sums, indices[resume], ahead, share
-        )
-
-    def _microkernel(self, rows: Dim) -> Value:
-        """The one for this many rows, among those that can occur."""
-        (groups, total, _), height = self.op.shape, self.height
-        if isinstance(rows, int):
-            possible = [rows]
-        elif isinstance(total, int) and (
+    def _heights(self) -> list[int]:
+        (groups, rows, _), height = self.op.shape, self.height
+        if isinstance(rows, int) and (
             self.tile.rows[0] == 0 or (groups == 1 and self.tile.height % height == 0)
         ):
-            possible = sorted({min(height, total), total % height} - {0})
-        else:
-            possible = list(range(1, min(height, high(total)) + 1))
-        chosen, *others = (
-            Microkernel(self.op.dtype, self.lanes, self.vectors, n).address(self.code) for n in possible
-        )
-        for count, other in zip(possible[1:], others, strict=True):
-            chosen = self.indices[rows].equals(count).select(other, chosen)
-        return chosen
+            return sorted({min(height, rows), rows % height} - {0})
+        return list(range(1, min(height, high(rows)) + 1))
+
+    def _dense(self, group: Dim, first: Dim, last: Dim, panel: Dim) -> None:
+        multiplier = Multiplier(self.indices, self.kernel, self._heights(), self.op.shape[1])
+
+        def sums(top: Dim) -> Value:
+            return self.indices.address(
+                self.sums.pointer, (top - first) * self.width * self.holds_sums, self.op.dtype
+            )
+
+        for outer in self.indices.each(0, ceildiv(self.taps, self.block_taps)):
+            for inner in self.indices.each(0, maximum(ceildiv(self.depth, self.block_depth), 1)):
+                tap, start = outer * self.block_taps, inner * self.block_depth
+                block = Block(
+                    self._weights(group, panel, tap, start),
+                    taps=minimum(self.block_taps, self.taps - tap),
+                    depth=minimum(self.block_depth, self.depth - start),
+                    row=partial(self._row, group, tap, start),
+                    resume=at_least(outer + inner, 1),
+                )
+                for top, bottom in multiplier.tiles(first, last, block, sums):
+                    if not self.holds_sums:
+                        self._finish(group, top, bottom, panel)
+
+    def _is_sparse(self, group: Dim, first: Dim, last: Dim) -> Value:
+        """Judges by a few rows. A wrong guess costs only time."""
+        span, indices = self._span(), self.indices
+        depth, samples = min(int(self.depth), SAMPLED_DEPTH), min(SAMPLED_ROWS, self.most_rows)
+        count = [self.code.constant(0)]
+        for sample in indices.each(0, samples, carried=count):
+            row = self._plain(first + (last - first) * (2 * sample + 1) // (2 * samples), self.op.shape[1])
+            for block in indices.each(0, depth // span, carried=count):
+                mask = sparse.nonzeros(self._row(group, 0, block * span, row, self.taps // 2), span)
+                count[0] += mask.intrinsic("ctpop").to(I64)
+        return count[0] < int(samples * depth * self.isa.sparse_below)
+
+    def _span(self) -> int:
+        span = sparse.span_of(int(self.depth))
+        assert span is not None
+        return span
+
+    def _sparse(self, group: Dim, first: Dim, last: Dim, panel: Dim) -> None:
+        code, indices = self.code, self.indices
+        callee = sparse.SparseKernel(self.kernel.lanes, self.width, self._span()).address(code)
+        table = code.stack(self.most_rows + 1, POINTER)
+        for tap in indices.each(0, self.taps):
+            for row in indices.each(first, last, self.op.shape[1]):
+                code.store(indices.address(table, row - first, POINTER), self._row(group, 0, 0, row, tap))
+            code.store(indices.address(table, last - first, POINTER), code.load(table, POINTER))
+            sizes, weights = (indices[last - first], indices[self.depth]), self._weights(group, panel, tap, 0)
+            code.call(callee, None, table, *sizes, weights, self.sums.pointer, indices[at_least(tap, 1)])
+
+    def columns_of(self, panel: Dim) -> tuple[Dim, Dim]:
+        return panel * self.width, minimum((panel + 1) * self.width, self.op.shape[-1])
+
+    def in_domain(self, index: Index) -> Index:
+        """An index of the product as one of the stage."""
+        return apply(unflatten(flatten(axes(self.op.shape), self.op.shape), self.stage.domain), index)
 
     def _finish(self, group: Dim, top: Dim, bottom: Dim, panel: Dim) -> None:
         """Runs the rest of the stage on finished sums."""
-        (_, rows, columns), left = self.op.shape, panel * self.width
-        to_domain: Index = unflatten(flatten(axes(self.op.shape), self.op.shape), self.stage.domain)
-        span = left, minimum(left + self.width, columns)
+        (_, rows, columns), span = self.op.shape, self.columns_of(panel)
         with self.code.scope():
             for row in self.indices.each(top, bottom, rows):
-                for runs in self.indices.sweep(columns, self.lanes, self.vectors, span):
+                for runs in self.indices.sweep(columns, self.kernel.lanes, self.kernel.vectors, span):
                     for run in runs:
                         total = self.elements.memory.load(
-                            self.sums, (row - top) * self.width + run.position - left, ()
+                            self.sums, (row - top) * self.width + run.position - span[0], ()
                         )
                         self.elements.finish(
-                            self.stage, apply(to_domain, (group, row, run.position)), run.guards, total
+                            self.stage, self.in_domain((group, row, run.position)), run.guards, total
                         )
 
 

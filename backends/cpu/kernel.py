@@ -6,7 +6,7 @@ from enum import IntEnum
 from llvmlite import ir as llvm
 from xdsl.ir import Operation
 
-from fuseline.backends.cpu import nests
+from fuseline.backends.cpu import nests, winograd
 from fuseline.backends.cpu.gemm import Gemm
 from fuseline.backends.cpu.nests import Tile
 from fuseline.backends.cpu.schedule import matrix_of
@@ -20,7 +20,7 @@ from fuseline.ir.dtypes import I64, U8, storage
 from fuseline.ir.kernels import KernelOp, Stage
 from fuseline.ir.operation import Op, bytes_of, dtype_of, size_of
 from fuseline.ir.symbolic import ceildiv, minimum, names
-from fuseline.runtime.codegen import POINTER, Function
+from fuseline.runtime.codegen import POINTER, Function, Value
 
 
 class Closure(IntEnum):
@@ -85,14 +85,14 @@ def define_task(module: llvm.Module, name: str, kernel: KernelOp, isa: Instructi
     bottom = minimum(top + height, rows)
     columns = (left, minimum(left + width, kernel.columns.data)) if kernel.columns and across != 1 else None
 
+    scratch = code.load(closure.at(Closure.SCRATCH, I64), POINTER)
+    if kernel.scratch:
+        scratch = scratch.at(worker * indices[kernel.scratch.data[1]])
     for stage in kernel.stages:
         if stage.offset is not None:
             # Set back by the rows above the tile, so that the scratch can be indexed like the whole tensor.
-            scratch = code.load(closure.at(Closure.SCRATCH, I64), POINTER)
-            own = scratch.at(worker * indices[kernel.scratch.data[1]]) if kernel.scratch else scratch
-            pointers[stage.result] = indices.address(
-                own, stage.offset.data - bytes_of(stage.result) // rows * top, U8
-            )
+            above = bytes_of(stage.result) // rows * top
+            pointers[stage.result] = indices.address(scratch, stage.offset.data - above, U8)
     elements = Elements(Memory(indices, isa.cheap_masks), fail)
     for value, pointer in pointers.items():
         elements.buffers[value] = Buffer(pointer, storage(dtype_of(value)), size_of(value))
@@ -100,14 +100,19 @@ def define_task(module: llvm.Module, name: str, kernel: KernelOp, isa: Instructi
         if size_of(stage.source) != 0:
             each = matrix_of(stage)[0] // rows
             with code.scope():
-                _emit_stage(stage, elements, Tile((top * each, bottom * each), columns, height * each), isa)
+                _emit_stage(
+                    stage, elements, Tile((top * each, bottom * each), columns, height * each), isa, scratch
+                )
     code.finish()
 
 
-def _emit_stage(stage: Stage, elements: Elements, tile: Tile, isa: InstructionSet) -> None:
+def _emit_stage(stage: Stage, elements: Elements, tile: Tile, isa: InstructionSet, scratch: Value) -> None:
     match stage.schedule and stage.schedule.data:
         case "gemm":
-            Gemm(stage, elements, tile).emit()
+            Gemm(stage, elements, tile, isa).emit()
+        case "winograd" if stage.scratch:
+            own = elements.indices.address(scratch, stage.scratch.data[1], U8)
+            winograd.convolve(stage, elements, tile, isa, own)
         case "rows":
             nests.along_rows(stage, elements, tile, isa.lanes())
         case "columns":

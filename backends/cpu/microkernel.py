@@ -1,26 +1,35 @@
-"""The register tile that all matrix products and dense convolutions share.
+"""The register tile that all matrix products and dense convolutions share, and the loop that feeds it.
 
 It knows nothing of tensors: its rows come through a table of pointers, and its sums go to a small buffer.
 So each size of tile is compiled once per model, and every sum is taken in the same order however the work
 was divided.
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir as llvm
 
 from fuseline.backends.cpu.target import InstructionSet
+from fuseline.backends.indices import Indices
 from fuseline.ir.dtypes import I32, I64, DType
+from fuseline.ir.symbolic import Dim, ceildiv, high, minimum
 from fuseline.runtime.codegen import POINTER, Function, Value
 
 MOST_ROWS = 8
 """Each row keeps a pointer in a register. It is also the table's number of entries for each tap."""
+UNROLLED_TAPS = 9
 CACHE_LINE = 64
 
 
 def tile_rows(vectors: int, isa: InstructionSet) -> int:
     """The sums, one row of the panel and one broadcast element must fit the registers."""
     return min((isa.registers - vectors - 1) // vectors, MOST_ROWS)
+
+
+def prefetch(address: Value) -> None:
+    """Into the second-level cache."""
+    address.code.call("llvm.prefetch.p0", None, address, *(address.code.constant(x, I32) for x in (0, 2, 1)))
 
 
 @dataclass(frozen=True)
@@ -34,26 +43,27 @@ class Microkernel:
     dtype: DType
     lanes: int
     vectors: int
-    rows: int
+    width: int
+    """Of the panel and of the sums. The tile may cover only a strip of them."""
 
-    def address(self, caller: Function) -> Value:
-        name = f"tile.{self.dtype}.{self.rows}x{self.vectors * self.lanes}"
+    def address(self, caller: Function, rows: int) -> Value:
+        name = f"tile.{self.dtype}.{rows}x{self.vectors * self.lanes}.{self.width}"
         if name not in caller.module.globals:
-            self._define(caller.module, name)
+            self._define(caller.module, name, rows)
         return caller.address(name)
 
-    def _define(self, module: llvm.Module, name: str) -> None:
+    def _define(self, module: llvm.Module, name: str, height: int) -> None:
         code = Function(module, name, None, POINTER, I64, I64, POINTER, POINTER, I64, POINTER, I64)
         table, taps, depth, panel, results, resume, ahead, step = code.arguments
-        dtype, lanes, width = self.dtype, self.lanes, self.vectors * self.lanes
-        places = [results.at(offset, dtype) for offset in range(0, self.rows * width, lanes)]
-        unroll = (
-            max(CACHE_LINE * 2 // (width * dtype.itemsize), 1) if lanes * dtype.itemsize < CACHE_LINE else 1
-        )
+        dtype, lanes, width = self.dtype, self.lanes, self.width
+        offsets, consumed = range(0, self.vectors * lanes, lanes), self.vectors * lanes * dtype.itemsize
+        places = [results.at(row * width + offset, dtype) for row in range(height) for offset in offsets]
+        # With short vectors, the loop's own instructions would hold up the multiplications.
+        unroll = 2 if lanes * dtype.itemsize < CACHE_LINE else 1
+        prefetches = max(unroll * consumed // (2 * CACHE_LINE), 1) if height > 1 else 0
 
         def multiply(sums: list[Value], rows: list[Value], weights: Value, k: Value) -> list[Value]:
-            first = weights.at(k * width, dtype)
-            columns = [code.load(first.at(offset, dtype), dtype, lanes) for offset in range(0, width, lanes)]
+            columns = [code.load(weights.at(k * width, dtype).at(i, dtype), dtype, lanes) for i in offsets]
             factors = (code.load(row.at(k, dtype), dtype) for row in rows)
             pairs = ((factor, column) for factor in factors for column in columns)
             return [column.fma(factor, total) for (factor, column), total in zip(pairs, sums, strict=True)]
@@ -62,12 +72,12 @@ class Microkernel:
             start.carried = [code.load(place, dtype, lanes) for place in places]
         with code.loop(0, taps, carried=start.carried) as tap:
             entries = table.at(tap.index * MOST_ROWS, POINTER)
-            rows = [code.load(entries.at(row, POINTER), POINTER) for row in range(self.rows)]
+            rows = [code.load(entries.at(row, POINTER), POINTER) for row in range(height)]
             weights, wanted = panel.at(tap.index * depth * width, dtype), ahead.at(tap.index * depth * step)
-            whole = depth - depth % unroll
+            whole = depth & -unroll
             with code.loop(0, whole, unroll, tap.carried) as main:
-                if self.rows > 1:
-                    _prefetch(wanted.at(main.index * step), step * unroll, unroll * width * dtype.itemsize)
+                for line in range(prefetches):
+                    prefetch(wanted.at(main.index * step).at(line * CACHE_LINE))
                 for offset in range(unroll):
                     main.carried = multiply(main.carried, rows, weights, main.index + offset)
             tap.carried = main.carried
@@ -80,9 +90,68 @@ class Microkernel:
         code.finish()
 
 
-def _prefetch(start: Value, size: Value, consumed: int) -> None:
-    """Asks for up to half as many lines as the loop reads, into the second-level cache."""
-    code, count = start.code, max(consumed // (2 * CACHE_LINE), 1)
-    flags = [code.constant(flag, I32) for flag in (0, 2, 1)]
-    for line in range(count):
-        code.call("llvm.prefetch.p0", None, start.at(size * line / count if line else 0), *flags)
+@dataclass(frozen=True)
+class Block:
+    """A stretch of one panel, and the elements of a row that it is multiplied with."""
+
+    weights: Value
+    taps: Dim
+    depth: Dim
+    row: Callable[[Dim, Dim], Value]
+    """The address for a row and a tap."""
+    resume: Dim = 0
+    """One if earlier blocks have left sums."""
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """Passes rows over a block, one register tile at a time."""
+
+    indices: Indices
+    kernel: Microkernel
+    heights: Sequence[int]
+    """The numbers of rows that a tile can turn out to have, in ascending order."""
+    extent: Dim
+    """Of the rows."""
+
+    def tiles(
+        self, first: Dim, last: Dim, block: Block, sums: Callable[[Dim], Value]
+    ) -> Iterator[tuple[Dim, Dim]]:
+        """Yields the rows of each tile after it has been multiplied. `sums` gives a tile's place."""
+        indices, kernel, height = self.indices, self.kernel, self.heights[-1]
+        strip, line = kernel.vectors * kernel.lanes, kernel.width * kernel.dtype.itemsize
+        table = indices.code.stack(high(block.taps) * MOST_ROWS, POINTER)
+        steps, strips = ceildiv(last - first, height), kernel.width // strip
+        # The passes over this block share the prefetching of the next.
+        share = (line - 1) / indices[steps * strips].max(2) + 1
+        for step in indices.each(0, steps, self.extent):
+            top = first + step * height
+            bottom = minimum(top + height, last)
+            for row in indices.each(top, bottom, self.extent):
+                unrolled = isinstance(block.taps, int) and block.taps <= UNROLLED_TAPS
+                for tap in range(block.taps) if unrolled else indices.each(0, block.taps):
+                    indices.code.store(
+                        indices.address(table, tap * MOST_ROWS + row - top, POINTER), block.row(row, tap)
+                    )
+            for part in indices.each(0, strips):
+                ahead = indices[block.taps * block.depth] * (share * indices[step * strips + part] + line)
+                weights, results = (
+                    indices.address(x, part * strip, kernel.dtype) for x in (block.weights, sums(top))
+                )
+                sizes, resume = (indices[block.taps], indices[block.depth]), indices[block.resume]
+                callee = self._for_rows(bottom - top)
+                indices.code.call(
+                    callee, None, table, *sizes, weights, results, resume, block.weights.at(ahead), share
+                )
+            yield top, bottom
+
+    def _for_rows(self, rows: Dim) -> Value:
+        *others, tallest = [rows] if isinstance(rows, int) else self.heights
+        callee = self.kernel.address(self.indices.code, tallest)
+        for height in others:
+            callee = (
+                self.indices[rows]
+                .equals(height)
+                .select(self.kernel.address(self.indices.code, height), callee)
+            )
+        return callee

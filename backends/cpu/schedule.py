@@ -7,6 +7,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from fuseline.backends.cpu import winograd
 from fuseline.backends.cpu.gemm import BLOCK_ROWS
 from fuseline.backends.cpu.microkernel import tile_rows
 from fuseline.backends.cpu.target import InstructionSet, Target
@@ -40,6 +41,8 @@ TILE_BYTES = 1 << 15
 PRODUCT_ROWS = 48
 """A tile of a matrix product whose weights stay in the second-level cache."""
 CACHED_WEIGHTS = 1 << 18
+WINOGRAD_SQUARES = 18
+"""Enough to hide the fetching of the weights, with the transformed patches still in the cache."""
 TASKS_PER_THREAD = 4
 """So that a thread that is held up leaves little for the others to wait for."""
 
@@ -130,9 +133,12 @@ def _schedule_stage(stage: Stage, rows: Dim, isa: InstructionSet) -> None:
     if isinstance(anchor, ops.SortOp):
         stage.set(schedule="sort", split=len(domain) - 1, unroll=[1, 1])
         return
-    if isinstance(anchor, ops.GemmOp):
-        vectors = int(shape_of(anchor.panels)[-1]) // isa.lanes(anchor.dtype)
-        stage.set(schedule="gemm", unroll=[tile_rows(vectors, isa), vectors])
+    if isinstance(anchor, ops.TiledProduct):
+        vectors = min(int(shape_of(anchor.panels)[-1]) // isa.lanes(anchor.dtype), isa.tile_vectors)
+        stage.set(
+            schedule="winograd" if isinstance(anchor, ops.WinogradOp) else "gemm",
+            unroll=[tile_rows(vectors, isa), vectors],
+        )
         return
     nest = min(_nests(stage, _least_split(stage, rows), isa.lanes()), key=lambda nest: nest.cost)
     arithmetic = sum(SCALARS[op.fn.data].cost for op in stages.body(stage) if isinstance(op, ops.MapOp))
@@ -155,7 +161,9 @@ def _has_window(op: ops.ReduceOp) -> bool:
 def matrix_of(stage: Stage) -> tuple[Dim, Dim]:
     """The rows and columns of a scheduled stage."""
     assert stage.schedule is not None and stage.unroll is not None
-    if isinstance(anchor := stages.anchor(stage), ops.GemmOp):
+    if isinstance(anchor := stages.anchor(stage), ops.WinogradOp):
+        return shape_of(anchor.patches)[0], anchor.shape[2]
+    if isinstance(anchor, ops.TiledProduct):
         return product(anchor.shape[:2]), anchor.shape[2]
     assert stage.split is not None
     # The axis at the split is neither, if the nest runs along it in some way of its own.
@@ -163,7 +171,7 @@ def matrix_of(stage: Stage) -> tuple[Dim, Dim]:
     return product(stage.domain[:split]), product(stage.domain[split + skipped :])
 
 
-def _tile_product(kernel: KernelOp, op: ops.GemmOp, height: int) -> None:
+def _tile_product(kernel: KernelOp, op: ops.TiledProduct, height: int) -> None:
     (groups, rows, columns), (_, _, taps, depth, width) = op.shape, shape_of(op.panels)
     length = max(estimate(taps * depth), 1)
     least = round_up(ceildiv(TASK_WORK, length * max(estimate(columns), 1)), height)
@@ -175,6 +183,18 @@ def _tile_product(kernel: KernelOp, op: ops.GemmOp, height: int) -> None:
     parts = ceildiv(TASKS_PER_THREAD * (THREADS - 1), ceildiv(max(estimate(columns), 1), wide))
     balance = [least, parts]
     kernel.set(rows=groups * rows, columns=columns, tile=[round_up(tall, least), wide], balance=balance)
+
+
+def _tile_winograd(kernel: KernelOp, stage: Stage, op: ops.WinogradOp) -> None:
+    """Each tile of columns transforms the patches anew, so columns are divided only among idle threads."""
+    (squares, columns), width = matrix_of(stage), shape_of(op.panels)[-1]
+    tall, needed = min(WINOGRAD_SQUARES, high(squares)), maximum(ceildiv(squares, WINOGRAD_SQUARES), 1)
+    parts = round_up(needed, minimum(THREADS, needed))
+    wide = round_up(ceildiv(columns, maximum(ceildiv(THREADS, parts), 1)), width)
+    kernel.set(
+        rows=squares, columns=columns, tile=[tall, maximum(wide // width, 1) * width], balance=[1, parts]
+    )
+    stage.set(scratch=[winograd.scratch_bytes(op, tall)])
 
 
 def _tile_nest(kernel: KernelOp, stage: Stage, lanes: int) -> None:
@@ -197,7 +217,7 @@ def _tile_chain(kernel: KernelOp) -> None:
             rows = matrix_of(stage)[0]
     work = total(stages.work(stage) for stage in chain)
     least = ceildiv(TASK_WORK, maximum(work // rows, 1))
-    products = [stage for stage in chain if isinstance(stages.anchor(stage), ops.GemmOp)]
+    products = [stage for stage in chain if isinstance(stages.anchor(stage), ops.TiledProduct)]
     if high(work) <= TASK_WORK or rows == 1:
         kernel.set(rows=rows, tile=[high(rows), 1])
     elif not products:
@@ -222,7 +242,9 @@ def _schedule(kernel: KernelOp, isa: InstructionSet) -> None:
         _schedule_stage(stage, kernel.rows.data if others else 1, isa)
     if others:
         _tile_chain(kernel)
-    elif isinstance(anchor := stages.anchor(first), ops.GemmOp) and first.unroll:
+    elif isinstance(anchor := stages.anchor(first), ops.WinogradOp):
+        _tile_winograd(kernel, first, anchor)
+    elif isinstance(anchor, ops.TiledProduct) and first.unroll:
         _tile_product(kernel, anchor, int(first.unroll.data[0]))
     else:
         _tile_nest(kernel, first, isa.lanes())

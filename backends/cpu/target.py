@@ -23,6 +23,20 @@ class InstructionSet:
     cheap_masks: bool
     cpus: str
     """LLVM's names for the processors on which it is the best."""
+    sparse_vectors: int = 8
+    """So many sums in one row keep the multipliers busy."""
+    sparse_below: float = 0.55
+    """The share of nonzero elements below which skipping the others pays."""
+
+    @property
+    def tile_vectors(self) -> int:
+        """The most to a row of a register tile."""
+        return self.registers // 8
+
+    def tuned_for(self, cpu: str) -> InstructionSet:
+        if cpu == "znver4" and self.vector_bytes == 64:  # It starts one such multiplication a cycle, not two.
+            return replace(self, sparse_vectors=4, sparse_below=0.7)
+        return self
 
     def lanes(self, dtype: DType | None = None) -> int:
         """Narrow types are computed as many at a time as float32."""
@@ -80,16 +94,18 @@ class Target:
         if name == HOST:
             if not usable:
                 raise OptionError(f"fuseline generates code for x86-64 and 64-bit Arm, but not for {family}.")
-            return Target(name, host, usable[0], runs_here=True)
+            return Target(name, host, usable[0].tuned_for(host.cpu), runs_here=True)
         isa = next((isa for isa in INSTRUCTION_SETS if name in isa.cpus.split()), None)
         if isa is None:
             known = ", ".join(cpu for isa in INSTRUCTION_SETS for cpu in isa.cpus.split())
             raise OptionError(f"arch={name!r} is not a known processor. These are: {known}.")
         if isa not in usable:
-            return Target(name, Machine(f"{isa.family}-unknown-linux-gnu", name), isa, runs_here=False)
+            return Target(
+                name, Machine(f"{isa.family}-unknown-linux-gnu", name), isa.tuned_for(name), runs_here=False
+            )
         # Whatever else the named processor has and this one lacks must not be used.
         lacking = ",".join(feature for feature in features if feature.startswith("-"))
-        return Target(name, replace(host, cpu=name, features=lacking), isa, runs_here=True)
+        return Target(name, replace(host, cpu=name, features=lacking), isa.tuned_for(name), runs_here=True)
 
     @staticmethod
     def of(module: ModuleOp) -> Target:

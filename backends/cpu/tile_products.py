@@ -1,21 +1,27 @@
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from fuseline.backends.cpu import sparse
 from fuseline.backends.cpu.microkernel import tile_rows
 from fuseline.backends.cpu.target import InstructionSet, Target
-from fuseline.ir.ops import ConstantOp, ContractOp
+from fuseline.ir import ops
+from fuseline.ir.dtypes import F32
+from fuseline.ir.kernels import StoreOp
 from fuseline.ir.products import MatrixProduct
-from fuseline.ir.stages import resolve
+from fuseline.ir.stages import constant_scalar, resolve
 from fuseline.ir.symbolic import Dim, ceildiv, high
+from fuseline.passes.rewriting import elements_of
 
 ROWS_WORTH_PACKING = 4
 """With fewer rows, packing an operand at run time costs more than the product."""
 
 
-def _panel_width(columns: Dim, lanes: int, isa: InstructionSet) -> int:
+def panel_width(columns: Dim, lanes: int, isa: InstructionSet) -> int:
     """Wide tiles load less for each multiplication, but may be mostly padding."""
     if not isinstance(columns, int):
         return 2 * lanes
@@ -24,27 +30,55 @@ def _panel_width(columns: Dim, lanes: int, isa: InstructionSet) -> int:
         loads = 1 / vectors + 1 / tile_rows(vectors, isa)
         return int(ceildiv(columns, vectors * lanes)) * vectors * (1 + loads / 4)
 
-    return lanes * min(range(1, isa.registers // 8 + 1), key=cost)
+    return lanes * min(range(1, isa.tile_vectors + 1), key=cost)
+
+
+def _is_rectified(value: SSAValue, steps: int = 8) -> bool:
+    """Whether it comes from a ReLU, by ways that keep zeros."""
+    op = value.owner
+    if isinstance(op, ops.MapOp) and op.fn.data == "max" and 0 in map(constant_scalar, op.inputs):
+        return True
+    keeps = isinstance(op, ops.ViewOp | ops.PadOp | ops.ConcatOp | ops.ReduceOp | StoreOp) or (
+        isinstance(op, ops.MapOp) and op.fn.data in ("min", "cast")
+    )
+    return keeps and steps > 0 and _is_rectified(op.operands[0], steps - 1)  # type: ignore[union-attr]
+
+
+def _may_skip_zeros(product: MatrixProduct, width: int) -> bool:
+    weights, columns = elements_of(resolve(product.rhs.value).value), product.extent(product.columns)
+    if (
+        weights is None
+        or weights.dtype != F32
+        or not isinstance(columns, int)
+        or -columns % width > columns / 16
+    ):
+        return False
+    depth = product.space[product.summed[-1]]
+    if not isinstance(depth, int) or not sparse.span_of(depth):
+        return False
+    # A zero that meets an infinite weight must still give NaN.
+    return _is_rectified(product.lhs.value) and bool(np.isfinite([weights.min(), weights.max()]).all())
+
+
+def _tile(op: ops.ContractOp, isa: InstructionSet) -> None:
+    product, lanes = MatrixProduct.of(op), isa.lanes(op.dtype)
+    is_constant = isinstance(resolve(product.rhs.value).value.owner, ops.ConstantOp)
+    if op.dtype.itemsize < 4 or not product.columns or not product.summed:
+        return
+    if _may_skip_zeros(product, lanes * isa.sparse_vectors):
+        op.set(panel=lanes * isa.sparse_vectors, zeros="skip")
+    elif is_constant or high(product.extent(product.rows)) >= ROWS_WORTH_PACKING:
+        op.set(panel=panel_width(product.extent(product.columns), lanes, isa))
 
 
 @dataclass(frozen=True)
 class TileProducts(ModulePass):
-    """Chooses the contractions that run on register tiles, and the width of their panels."""
+    """Chooses the contractions that run on register tiles, their panels' width, and which may skip zeros."""
 
     name = "cpu-tile-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         isa = Target.of(op).isa
-        for contraction in op.walk():
-            if not isinstance(contraction, ContractOp) or contraction.dtype.itemsize < 4:
-                continue
-            product = MatrixProduct.of(contraction)
-            is_constant = isinstance(resolve(product.rhs.value).value.owner, ConstantOp)
-            if (
-                product.columns
-                and product.summed
-                and (is_constant or high(product.extent(product.rows)) >= ROWS_WORTH_PACKING)
-            ):
-                contraction.set(
-                    panel=_panel_width(product.extent(product.columns), isa.lanes(contraction.dtype), isa)
-                )
+        for inner in op.walk():
+            if isinstance(inner, ops.ContractOp):
+                _tile(inner, isa)
