@@ -1,0 +1,3 @@
+from fuseline.cli.commands import main
+
+main()
