@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.universe import XDSL_UNIVERSE, Universe
 from xdsl.utils.arg_spec import parse_pipeline
@@ -22,7 +23,9 @@ from fuseline.errors import FuselineError, ModelError, OptionError, UnsupportedE
 from fuseline.frontends.onnx.deciding import Unspecialised
 from fuseline.frontends.onnx.importer import import_model
 from fuseline.ir.dialect import functions, new_context
-from fuseline.ir.kernels import ARENA
+from fuseline.ir.kernels import ARENA, EmptyOp, KernelOp
+from fuseline.ir.operation import Primitive
+from fuseline.ir.ops import ConstantOp
 from fuseline.pipeline import DEFAULT
 from fuseline.universe import PASSES
 
@@ -103,6 +106,8 @@ class Opt(xDSLOptMain):
             raise ModelError("There is no function to generate code for.")
         if not _is_planned(module):
             replace(self.pipeline, passes=DEFAULT).apply(self.ctx, module)
+        if any(_is_unscheduled(op) for function in functions(module) for op in function.body.ops):
+            raise ModelError("The arena was planned before the passes that must come first. Use -p default.")
         return ProgramBuilder(module)
 
     def _emit_llvm(self, module: ModuleOp, output: IO[str]) -> None:
@@ -117,6 +122,12 @@ class Opt(xDSLOptMain):
 
 def _is_planned(module: ModuleOp) -> bool:
     return any(ARENA in function.attributes for function in functions(module))
+
+
+def _is_unscheduled(op: Operation) -> bool:
+    if isinstance(op, KernelOp):
+        return op.tile is None
+    return isinstance(op, Primitive) and not isinstance(op, ConstantOp | EmptyOp)
 
 
 def _passes(text: str) -> Iterator[ModulePass]:

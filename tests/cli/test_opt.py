@@ -67,6 +67,8 @@ def test_stock_xdsl_opt_has_the_dialect_and_the_passes(shell: Shell) -> None:
         ("subtract.onnx -f mlir", 1, "subtract.onnx"),
         ("invalid.mlir", 1, 'shapes differ\n%y = "fl.map"'),
         ("empty.mlir -t llvm", 1, "no function"),
+        ("subtract.onnx -p plan-arena -t llvm", 1, "must come first"),
+        ("subtract.onnx -p place-stores,fuse,plan-arena -t llvm", 1, "must come first"),
         ("empty.mlir --shape batch=1", 1, "applies to models"),
         ("reshape.onnx", 1, "needs the value of 'x1'"),
         ("planned.mlir --arch x86-64-v3", 1, "planned for neoverse-n1"),
