@@ -1,5 +1,6 @@
 """A model with inputs and the right outputs. On disk it has the layout of onnx's own test cases."""
 
+import copy
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
@@ -47,6 +48,28 @@ class Case:
     @property
     def operators(self):
         return sorted({node.op_type for node in self.model.graph.node})
+
+    def with_only(self, position):
+        """What it takes to compute one of the outputs."""
+        graph, nodes = self.model.graph, []
+        needed = {graph.output[position].name}
+        for node in reversed(graph.node):
+            if needed.intersection(node.output):
+                nodes.insert(0, node)
+                needed.update(node.input)
+        inputs, constants = (
+            [x for x in each if x.name in needed] for each in (graph.input, graph.initializer)
+        )
+        model = copy.deepcopy(self.model)
+        model.graph.CopyFrom(
+            onnx.helper.make_graph(nodes, "fuzz", inputs, [graph.output[position]], constants)
+        )
+
+        def narrowed(run):
+            feeds = {x.name: run.feeds[x.name] for x in inputs}
+            return Run(feeds, [run.expected[position]], [run.tolerances[position]])
+
+        return Case(model, list(map(narrowed, self.runs)))
 
     def save(self, folder: Path):
         for index, run in enumerate(self.runs):

@@ -15,6 +15,7 @@ from tests.fuzz.case import Case, Run
 from tests.fuzz.oracle import Estimate, Unsuitable, predict
 
 MOST_ELEMENTS = 300_000
+MOST_PRODUCTS = 60_000_000
 
 SMALL = (2, 1, 3, 4, 5, 2, 3, 4, 6, 7, 8, 9)
 ROWS = (*SMALL, 5, 6, 7, 12, 13, 47, 48, 49, 97, 193, 239, 240, 241, 500)
@@ -25,6 +26,7 @@ PIXELS = (*SMALL, 7, 8, 11, 12, 14, 16, 17, 23, 30)
 
 FLOATS = ("float32",) * 10 + ("float64", "float16")
 INTEGERS = ("int64", "int32", "int64", "int32", "uint8", "int8", "int16", "uint32")
+SIGNED = (*FLOATS, "int64", "int32")
 TYPES = (*FLOATS, *FLOATS, *INTEGERS, "bool")
 
 
@@ -85,7 +87,7 @@ class Graph:
     def __init__(self, draw):
         self.draw = draw
         self.opset = self.choose(21, 21, 18, 17, 13, 23, 12, 11, 19, 10)
-        self.is_symbolic, self.is_wild = self.chance(3), self.chance(5)
+        self.is_symbolic, self.is_wild, self.is_degenerate = self.chance(), self.chance(5), self.chance(5)
         self._seed = self.integer(0, 255)
         self.nodes, self.inputs, self.constants, self.results = [], [], [], []
 
@@ -117,7 +119,7 @@ class Graph:
 
     def dim(self, options=SMALL, static=False):
         def size():
-            return 0 if self.chance(60) else self.choose(*options)
+            return self.choose(1, 0) if self.is_degenerate and self.chance(3) else self.choose(*options)
 
         first = size()
         second = size() if self.is_symbolic and not static and self.chance() else first
@@ -227,6 +229,9 @@ class Graph:
         self.results += results
         return results[0] if outputs == 1 else results
 
+    def cast(self, x, dtype):
+        return self.add("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
     def _as_value(self, operand, first):
         if operand is None or isinstance(operand, Value):
             return operand
@@ -244,6 +249,8 @@ class Graph:
         *earlier, last = self.results
         outputs = [x for x in earlier if (x.name in used) == self.chance(10)] + [last]
         inputs = [x for x in self.inputs if x.name in used]
+        if inputs and self.chance(20):
+            outputs.append(inputs[0])
 
         def declared(x, shape):
             return helper.make_tensor_value_info(x.name, helper.np_dtype_to_tensor_dtype(x.dtype), shape)

@@ -4,23 +4,23 @@ import math
 
 import numpy as np
 
+from tests.fuzz.arithmetic import activation
 from tests.fuzz.graph import (
     CHANNELS,
     COLUMNS,
     DEPTHS,
     FLOATS,
+    MOST_PRODUCTS,
     PIXELS,
     ROWS,
+    SIGNED,
     SMALL,
     Open,
     Recipes,
     elements,
     sizes,
 )
-from tests.fuzz.operators import SIGNED, activation
 from tests.fuzz.oracle import require
-
-MOST_PRODUCTS = 60_000_000
 
 RECIPES = Recipes()
 
@@ -99,7 +99,8 @@ def pooling(g):
             # onnxruntime shifts the windows where SAME would need less than no padding.
             window.pop("auto_pad", None)
             counts = g.flag() if operator == "AveragePool" else None
-            g.add(operator, x, ceil_mode=g.flag(), count_include_pad=counts, **window)
+            outputs = 1 + (operator == "MaxPool" and g.chance(4))
+            g.add(operator, x, ceil_mode=g.flag(), count_include_pad=counts, outputs=outputs, **window)
         case _:
             g.add(operator, x)
 
@@ -110,7 +111,12 @@ def rescaling(g):
     match g.choose("Resize", "DepthToSpace", "SpaceToDepth", "Excite"):
         case "Resize":
             scales = np.array([1, 1, *(g.choose(2, 1, 0.5, 4) for _ in x.shape[2:])], np.float32)
-            g.add("Resize", x, np.zeros(0, np.float32), scales, mode=g.choose("nearest", "linear"))
+            mapping = g.choose(None, "asymmetric", "pytorch_half_pixel")
+            modes = {
+                "mode": g.choose("nearest", "linear", "cubic"),
+                "coordinate_transformation_mode": mapping,
+            }
+            g.add("Resize", x, np.zeros(0, np.float32), scales, **modes)
         case "Excite":
             g.add("Mul", x, g.add("Sigmoid", _convolve(g, g.add("GlobalAveragePool", x), x.shape[1])))
         case operator:
@@ -180,7 +186,7 @@ def normalisation(g):
     x = _rows(g)
     axis = g.axis(x) if g.chance(3) else -1
     require(not x.may_be_empty)
-    match g.choose("Softmax", "Softmax", "spelled", "spelled", "Layer", "LogSoftmax", "Instance", "Batch"):
+    match g.choose(*["Softmax", "spelled", "Layer"] * 3, "LogSoftmax", "Instance", "Lp", "Group", "Batch"):
         case "Softmax":
             _softmax(g, x, axis)
         case "LogSoftmax":
@@ -190,6 +196,12 @@ def normalisation(g):
             g.add("LayerNormalization", x, scale, shift if g.chance() else None, axis=axis)
         case "Instance" if x.rank > 2:
             g.add("InstanceNormalization", x, *(g.weights([x.shape[1]], x.dtype) for _ in range(2)))
+        case "Lp":
+            g.add("LpNormalization", x, axis=axis, p=g.choose(2, 1))
+        case "Group" if x.rank > 2 and x.shape[1] in range(2, 200, 2):
+            g.add(
+                "GroupNormalization", x, *(g.weights([x.shape[1]], x.dtype) for _ in range(2)), num_groups=2
+            )
         case "Batch" if x.rank > 1:
             _batch_norm(g, x)
         case "spelled":
@@ -213,7 +225,7 @@ def attention(g):
     scores = g.add(g.choose("Div", "Mul"), scores, g.choose(2.0, 0.3))
     match g.choose("none", "added", "selected", "causal"):
         case "added":
-            hidden = g.add("Cast", g.input([batch, 1, 1, length], "bool"), to=1)
+            hidden = g.cast(g.input([batch, 1, 1, length], "bool"), x.dtype)
             scores = g.add("Add", scores, g.add("Mul", hidden, -100.0))
         case "selected":
             scores = g.add(

@@ -22,10 +22,12 @@ MOST_DRIFT = 0.02
 LARGEST = 1e12
 """Leaves room for a square, so that nothing overflows in one order of evaluation only."""
 
-EXACT = """Abs Add ArgMax ArgMin Cast Ceil Clip Concat DepthToSpace Div Expand Flatten Floor Gather
-    GatherElements GatherND GlobalMaxPool Identity Max MaxPool Min Mul Neg Pad ReduceMax ReduceMin Relu
-    Reshape Round Sign Slice SpaceToDepth Split Squeeze Sub Tile TopK Transpose Trilu Unsqueeze Where"""
-"""Their results are defined to the bit."""
+EXACT = """Abs ArgMax ArgMin Ceil Clip Concat ConstantOfShape DepthToSpace Expand Flatten Floor Gather
+    GatherElements GatherND GlobalMaxPool Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape
+    ReverseSequence Round Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose Trilu Unsqueeze Where"""
+"""They never round."""
+ROUND_ONCE = "Add Cast DequantizeLinear Div Mul Sub"
+"""Their results are defined to the bit if their operands are."""
 NAN_IS_OPEN = "ArgMax ArgMin GlobalMaxPool Hardmax MaxPool ReduceMax ReduceMin Sign TopK"
 INFINITY_IS_OPEN = """GlobalMaxPool GroupNormalization InstanceNormalization LayerNormalization LogSoftmax
     LpNormalization MaxPool ReduceLogSumExp Resize"""
@@ -103,8 +105,9 @@ def _estimates(node, run, operands, generator):
         raise Unsuitable(f"{node.op_type} of values that are not finite")
     results = run(None, {name: x.value for name, x in operands.items()})
     # Arithmetic on float16 may keep more bits between operators.
-    halves = results[0].dtype == np.float16
-    rounds = results[0].dtype.kind == "f" and (halves or node.op_type not in EXACT.split())
+    uncertain = results[0].dtype == np.float16 or any(x.disturbed for x in operands.values())
+    rounds = results[0].dtype.kind == "f" and node.op_type not in EXACT.split()
+    rounds = rounds and (uncertain or node.op_type not in ROUND_ONCE.split())
     if not rounds and not any(x.disturbed for x in operands.values()):
         return [_checked(Estimate(result)) for result in results]
 

@@ -3,7 +3,9 @@
 import faulthandler
 import math
 import multiprocessing
+import os
 import signal
+import threading
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
@@ -50,6 +52,14 @@ class Finding:
         return folder
 
 
+def _end_with_parent():
+    def watch():
+        multiprocessing.parent_process().join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 class Sandbox:
     """Calls functions in another process, and replaces it when it dies."""
 
@@ -62,7 +72,9 @@ class Sandbox:
         self._pool = None
 
     def call(self, function, *arguments):
-        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._pool = self._pool or ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), _end_with_parent
+        )
         try:
             return self._pool.submit(function, *arguments).result()
         except BrokenProcessPool:
@@ -112,6 +124,7 @@ def try_seed(seed, sandbox, shrink_seconds, known_places=()):
     Hypothesis would follow each fresh graph with several close copies of it, which find little for their
     cost. So it is asked for just two: the simplest of all, which always comes first, and the fresh one.
     """
+    properties = [*CHEAP, COSTLY[seed % len(COSTLY)]]
     attempts, finding, deadline = count(), None, math.inf
 
     @hypothesis.seed(seed)
@@ -129,7 +142,7 @@ def try_seed(seed, sandbox, shrink_seconds, known_places=()):
         nonlocal finding, deadline
         if time.monotonic() > deadline:
             raise _OutOfTime
-        fault = next(attempts) and sandbox.examine(case, [*CHEAP, COSTLY[seed % len(COSTLY)]])
+        fault = next(attempts) and sandbox.examine(case, properties)
         if not fault or fault.place in known_places or (finding and fault != finding.fault):
             return
         if finding is None or _size(case) <= _size(finding.case):
@@ -139,6 +152,14 @@ def try_seed(seed, sandbox, shrink_seconds, known_places=()):
 
     with suppress(_Failed, _OutOfTime, hypothesis.errors.Flaky):
         attempt()
+    return finding and _with_one_output(finding, sandbox, properties)
+
+
+def _with_one_output(finding, sandbox, properties):
+    """Hypothesis is slow to find this, since the choices of later nodes shift when one is deleted."""
+    for case in sorted(map(finding.case.with_only, range(len(finding.case.model.graph.output))), key=_size):
+        if (fault := sandbox.examine(case, properties)) == finding.fault:
+            return Finding(fault, case, finding.seed)
     return finding
 
 

@@ -1,117 +1,12 @@
-"""Recipes for single operators. Each adds to a graph, and may try what is invalid: the oracle refuses it."""
+"""Recipes for the operators that move data."""
 
 import math
 
 import numpy as np
-from onnx import helper
 
-from tests.fuzz.graph import FLOATS, INTEGERS, SMALL, Open, Recipes, sizes
-
-NUMBERS = (*FLOATS, *INTEGERS)
-SIGNED = (*FLOATS, "int64", "int32")
+from tests.fuzz.graph import SIGNED, SMALL, Open, Recipes, sizes
 
 RECIPES = Recipes()
-
-# Arithmetic
-
-
-@RECIPES.add(3)
-def activation(g, x=None):
-    x = x or g.operand(FLOATS)
-    smooth = "Sigmoid Tanh Erf Gelu HardSwish HardSigmoid LeakyRelu Elu Selu Softplus Softsign SiLU"
-    match operator := g.choose(*["Relu"] * 8, "Clip", "Clip", "PRelu", *smooth.split()):
-        case "Clip":
-            return g.add("Clip", x, min=g.choose(0.0, -1.0, None), max=g.choose(6.0, 0.5, None))
-        case "PRelu":
-            return g.add("PRelu", x, g.weights(x.shape[g.integer(0, x.rank) :], x.dtype))
-        case "SiLU":
-            return g.add("Mul", x, g.add("Sigmoid", x))
-    return g.add(operator, x)
-
-
-@RECIPES.add(2)
-def unary(g):
-    x = g.operand(NUMBERS)
-    floating = ("Exp", "Floor", "Ceil", "Round", "Sin", "Cos", "IsNaN", "IsInf") * (x.dtype.kind == "f")
-    g.add(g.choose("Neg", "Abs", "Sign", "Identity", *floating), x)
-
-
-@RECIPES.add()
-def of_positive(g):
-    x = g.add("Add", g.add("Abs", g.operand(FLOATS)), g.choose(1.0, 0.01))
-    match operator := g.choose("Sqrt", "Log", "Reciprocal", "Pow"):
-        case "Pow":
-            g.add("Pow", x, g.choose(2.0, 3.0, 0.5, -1.0, 1.0, 0.0, 1.7))
-        case _:
-            g.add(operator, x)
-
-
-@RECIPES.add(6)
-def binary(g):
-    x = g.operand(NUMBERS)
-    y = g.constant(np.array(g.choose(1, 0, 2, 0.5, -1)).astype(x.dtype)) if g.chance(5) else g.partner(x)
-    g.add(g.choose("Add", "Mul", "Sub", "Add", "Mul", "Max", "Min"), *g.permutation([x, y]))
-
-
-@RECIPES.add()
-def division(g):
-    x = g.operand(NUMBERS)
-    divisor = g.choose(2, 1, 3, 8, -4) if g.chance() else g.partner(x, between=(1, 7))
-    if g.chance(3):
-        g.add("Mod", x, divisor, fmod=1 if x.dtype.kind == "f" else g.flag())
-    else:
-        g.add("Div", x, divisor)
-
-
-@RECIPES.add(2)
-def selection(g):
-    x = g.operand(NUMBERS)
-    condition = g.add(g.choose("Less", "Greater", "Equal", "LessOrEqual"), x, g.partner(x))
-    if g.chance(3):
-        condition = g.add(g.choose("And", "Or", "Xor"), g.add("Not", condition), g.partner(condition))
-    g.add("Where", condition, *g.permutation([x, g.partner(x)]))
-
-
-@RECIPES.add(2)
-def cast(g):
-    x, dtype = g.operand(), np.dtype(g.choose("float32", "float64", "float16", "bool", *INTEGERS))
-    # What a float outside the range of an integer type gives is undefined.
-    if x.dtype.kind == "f" and dtype.kind in "iu":
-        size = g.add("Abs", x)
-        x = g.add("Where", g.add("Less", size, 100), size if dtype.kind == "u" else x, g.constant(0, x.dtype))
-    g.add("Cast", x, to=helper.np_dtype_to_tensor_dtype(dtype))
-
-
-@RECIPES.add(4)
-def reduction(g):
-    x = g.operand(SIGNED, least_rank=1)
-    floating = ("Mean", "Mean", "L2", "SumSquare", "L1", "LogSumExp", "Prod") * (x.dtype.kind == "f")
-    operator = "Reduce" + g.choose("Sum", "Max", "Min", *floating)
-    if not x.may_be_empty:
-        g.add(operator, x, axes=None if g.chance(8) else g.axes(x), keepdims=g.flag())
-    else:  # The others have no agreed value over nothing.
-        g.add("ReduceSum", x, axes=[axis % x.rank for axis in g.axes(x)], keepdims=g.flag())
-
-
-@RECIPES.add(2)
-def ordering(g):
-    x = g.operand(SIGNED, least_rank=1)
-    axis = g.axis(x)
-    k = g.choose(*(k for k in (1, 2, 5, 17, x.least(axis)) if 0 < k <= x.least(axis)))
-    if g.chance():
-        g.add("TopK", x, [k], axis=axis, largest=g.choose(None, 0), outputs=2)
-    else:
-        last = g.choose(None, 1)
-        g.add(g.choose("ArgMax", "ArgMin"), x, axis=axis % x.rank, keepdims=g.flag(), select_last_index=last)
-
-
-@RECIPES.add()
-def cumulative_sum(g):
-    x = g.operand(SIGNED, least_rank=1)
-    g.add("CumSum", x, np.array(g.axis(x)), exclusive=g.flag(), reverse=g.flag())
-
-
-# Moving data
 
 
 @RECIPES.add(5)
@@ -261,3 +156,24 @@ def scatter(g):
     g.add(
         "ScatterElements", x, indices, g.weights(shape, x.dtype, fed_one_in=2), axis=axis, reduction=combine
     )
+
+
+@RECIPES.add()
+def reverse_sequence(g):
+    x, time = g.operand(least_rank=2), g.flag()
+    lengths = g.weights([x.shape[1 - time]], "int64", fed_one_in=2, between=(1, max(x.least(time), 1) + 1))
+    g.add("ReverseSequence", x, lengths, time_axis=time, batch_axis=1 - time)
+
+
+@RECIPES.add(2)
+def from_shape(g):
+    """Tensors that hold no data of the inputs, as exporters make for masks and positions."""
+    x = g.operand(SIGNED, least_rank=1)
+    shape = g.add("Shape", x)
+    if g.chance():
+        y = g.add("ConstantOfShape", shape)
+    else:
+        y = g.add("Range", g.constant(0), g.add("Gather", shape, np.array(-1)), 1)
+        for _ in range(g.integer(0, 3)):
+            y = g.add(g.choose("Add", "Sub", "Mul", "Div", "Mod", "Min", "Max"), y, g.choose(2, 3, -2, 1, 7))
+    g.add(g.choose("Add", "Mul"), x, g.cast(y, x.dtype))
