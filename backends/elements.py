@@ -111,8 +111,11 @@ class Elements:
         fill = self.at(op.fill, ())
         if any(nonnegative(-1 - guard) for guard in own):
             return fill
+        if (read := stages.resolve(op.result, index)).value in self.buffers:
+            return self.memory.load(self.buffers[read.value], read.offset, guards + read.guards, zeroed=True)
         value, inside = self.at(op.source, shifted, guards + own), self.indices.holds(own)
-        return value if inside is None else inside.select(value, fill)
+        # LLVM would turn a choice between vectors by one scalar into a branch.
+        return value if inside is None else inside.splat(max(inside.lanes, value.lanes)).select(value, fill)
 
     @_compute.register
     def _map(self, op: ops.MapOp, index: Index, guards: Shape) -> Value:

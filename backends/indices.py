@@ -54,6 +54,11 @@ class Indices:
         self.values[name := f"lane.{lanes}"] = self.code.vector(range(lanes), I64)
         return variable(name, lanes)
 
+    def square_row(self, row: int, rows: int) -> Dim:
+        """A constant in disguise, which tells that all the other rows of a square are computed too."""
+        self.values[name := f"square.{row}"] = self.code.constant(row)
+        return variable(name, rows)
+
     def vectors_in(self, dim: Dim) -> list[str]:
         return sorted(name for name in names(dim) if self.values[name].lanes > 1)
 

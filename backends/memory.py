@@ -1,15 +1,18 @@
 """Reading and writing tensors at symbolic offsets. No lane whose guard fails ever touches memory."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from llvmlite import ir as llvm
 
 from fuseline.backends.indices import Indices
 from fuseline.ir.dtypes import BOOL, I32, U8, DType
-from fuseline.ir.symbolic import Dim, Shape, nonnegative, stride, substitute
+from fuseline.ir.symbolic import Dim, Shape, names, nonnegative, stride, substitute
 from fuseline.runtime.codegen import POINTER, Function, Value, llvm_type, mangled
 
 ZERO_BYTES = 1 << 14
+WIDEST_STEP = 4
+"""Lanes up to so far apart are loaded together with all that lies between them."""
 
 
 def zeros(code: Function) -> Value:
@@ -31,26 +34,69 @@ class Buffer:
 @dataclass(frozen=True)
 class Memory:
     indices: Indices
+    lanes: int
     cheap_masks: bool
     """Whether a masked load costs no more than a plain one."""
 
+    def _lane(self, offset: Dim) -> tuple[str, int, Dim | None]:
+        """The lane variable, how many it counts, and the distance between them if that is even."""
+        match self.indices.vectors_in(offset):
+            case [name] if name.startswith("lane."):
+                return name, self.indices.values[name].lanes, stride(offset, name)
+        return "", 1, None
+
     def _locate(self, buffer: Buffer, offset: Dim) -> tuple[Value, int]:
         """One address and the count of elements from there, or else an address for each lane."""
-        vectors, dtype = self.indices.vectors_in(offset), _in_memory(buffer.dtype)
-        if len(vectors) == 1 and vectors[0].startswith("lane.") and stride(offset, vectors[0]) == 1:
-            first = substitute(offset, {vectors[0]: 0})
-            return self.indices.address(buffer.pointer, first, dtype), self.indices.values[vectors[0]].lanes
+        (lane, lanes, step), dtype = self._lane(offset), _in_memory(buffer.dtype)
+        if step == 1:
+            return self.indices.address(buffer.pointer, substitute(offset, {lane: 0}), dtype), lanes
         addresses = self.indices.address(buffer.pointer, offset, dtype)
         return addresses, addresses.lanes
 
-    def load(self, buffer: Buffer, offset: Dim, guards: Shape) -> Value:
-        """What a lane gets where a guard fails is arbitrary."""
+    def load(self, buffer: Buffer, offset: Dim, guards: Shape, *, zeroed: bool = False) -> Value:
+        """Where a guard fails, a lane gets zero if that is asked for, and otherwise anything."""
+        if not zeroed and nonnegative(offset) and nonnegative(buffer.size - 1 - offset):
+            guards = ()
+        if shuffled := self._from_square(buffer, offset, guards) or self._from_span(buffer, offset, guards):
+            return shuffled
+        (pointer, lanes), mask = self._locate(buffer, offset), self.indices.holds(guards)
+        if mask is None or mask.lanes <= lanes:
+            return self._load(buffer, pointer, lanes, mask)
+        shared = self._load(buffer, pointer, 1, mask.any())
+        return mask.select(shared, 0) if zeroed else shared
+
+    def _from_span(self, buffer: Buffer, offset: Dim, guards: Shape) -> Value | None:
+        lane, lanes, step = self._lane(offset)
+        if not isinstance(step, int) or step == 1 or abs(step) > WIDEST_STEP or lane in names(*guards):
+            return None
+        first, length = 0 if step > 0 else lanes - 1, abs(step) * (lanes - 1) + 1
+        span = self.load(
+            buffer, substitute(offset, {lane: first}) + self.indices.lane(length), guards, zeroed=True
+        )
+        return span.shuffle(span, [(position - first) * step for position in range(lanes)])
+
+    def _from_square(self, buffer: Buffer, offset: Dim, guards: Shape) -> Value | None:
+        """One row of a square that is loaded the other way round, and transposed in registers."""
+        (lane, lanes, step), indices = self._lane(offset), self.indices
+        row = next((name for name in names(offset) if name.startswith("square.")), None)
+        if row is None or lanes != self.lanes or step == 1 or stride(offset, row) != 1:
+            return None
+
+        def moved(**places: Dim) -> Shape:
+            return tuple(substitute(dim, places) for dim in (offset, *guards))
+
+        def all_rows() -> Value:
+            columns = (moved(**{row: indices.lane(lanes), lane: column}) for column in range(lanes))
+            loaded = [self.load(buffer, at, tuple(own), zeroed=True) for at, *own in columns]
+            for position, vector in enumerate(rows := _transposed(loaded)):
+                key = buffer.pointer, moved(**{row: indices.square_row(position, lanes)})
+                indices.code.remember(key, partial(vector.splat, lanes))
+            return rows[int(indices.values[row].name)]
+
+        return indices.code.remember((buffer.pointer, moved()), all_rows)
+
+    def _load(self, buffer: Buffer, pointer: Value, lanes: int, mask: Value | None) -> Value:
         code, dtype = self.indices.code, _in_memory(buffer.dtype)
-        pointer, lanes = self._locate(buffer, offset)
-        harmless = nonnegative(offset) and nonnegative(buffer.size - 1 - offset)
-        mask = None if harmless and not self.cheap_masks else self.indices.holds(guards)
-        if lanes == 1 and mask is not None:
-            mask = None if harmless else mask.any()
         if mask is not None and mask.lanes == pointer.lanes == 1 and (lanes == 1 or not self.cheap_masks):
             pointer, mask = mask.select(pointer, zeros(code)), None
         if mask is None and pointer.lanes == 1:
@@ -76,6 +122,18 @@ class Memory:
             code.call(
                 _overload(name, dtype, lanes, pointer), None, value, *_masked(pointer, dtype, mask, lanes)
             )
+
+
+def _transposed(vectors: list[Value]) -> list[Value]:
+    """Each round interleaves the first half of the vectors with the second."""
+    size, half = len(vectors), len(vectors) // 2
+    zipped = [lane // 2 + lane % 2 * size for lane in range(2 * size)]
+    for _ in range(size.bit_length() - 1):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [
+            left.shuffle(right, picks) for left, right in pairs for picks in (zipped[:size], zipped[size:])
+        ]
+    return vectors
 
 
 def _in_memory(dtype: DType) -> DType:

@@ -13,15 +13,14 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from fuseline.ir import ops
-from fuseline.ir.builder import building
 from fuseline.ir.indexing import apply, axes, estimate, flatten, unflatten
-from fuseline.ir.operation import Primitive, shape_of, sources_of, users_of
+from fuseline.ir.operation import Primitive, shape_of, users_of
 from fuseline.ir.symbolic import Dim, maximum, names, product, substitute, variable
 from fuseline.ir.tensor import Tensor
-from fuseline.passes.rewriting import host_blocks, rebuild, store
+from fuseline.passes.rewriting import building_before, host_blocks, rebuild, store
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ def _push(op: Primitive) -> None:
     slices = [_needed(views, axis, extent) for axis, extent in enumerate(op.shape)]
     if not any(slices):
         return
-    with building(lambda new: Rewriter.insert_op(new, InsertPoint.before(op)), sources_of(op)):
+    with building_before(op):
         if isinstance(
             op, ops.GatherOp
         ):  # Kept whole, so that an index out of range fails wherever it stands.

@@ -1,6 +1,7 @@
 """Rewrite patterns written as `Tensor` formulas."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, get_type_hints
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,6 +12,7 @@ from xdsl.pattern_rewriter import (
     PatternRewriteWalker,
     RewritePattern,
 )
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuseline.ir.attributes import ElidedWeight
 from fuseline.ir.builder import building
@@ -44,6 +46,10 @@ def rewrite(module: ModuleOp, *rules: Rule, repeat: bool = True) -> None:
     """Applies the rules until none fits, or else once to each operation, from the first to the last."""
     applier = GreedyRewritePatternApplier(list(rules), folding_enabled=False)
     PatternRewriteWalker(applier, apply_recursively=repeat).rewrite_module(module)
+
+
+def building_before(op: Operation) -> AbstractContextManager[None]:
+    return building(lambda new: Rewriter.insert_op(new, InsertPoint.before(op)), sources_of(op))
 
 
 def rebuild(op: Primitive, *operands: Tensor, shape: Sequence[Dim] | None = None, **changes: Any) -> Tensor:

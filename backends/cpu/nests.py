@@ -44,7 +44,7 @@ def _settings(stage: Stage) -> tuple[int, int, int]:
 
 def across_columns(stage: Stage, elements: Elements, tile: Tile, lanes: int) -> None:
     """Each lane computes an element of its own. With several rows to a register tile, the axis at the split
-    supplies them, and overlapping windows share their loads."""
+    supplies them, and overlapping windows, or transposed reads, share their loads."""
     split, height, vectors = _settings(stage)
     indices, domain, anchor = elements.indices, stage.domain, stages.anchor(stage)
     outer, inner = domain[:split], domain[split + (height > 1) :]
@@ -53,10 +53,12 @@ def across_columns(stage: Stage, elements: Elements, tile: Tile, lanes: int) -> 
         leading = unflatten(row, outer)
         if height == 1:
             yield [leading]
-        else:
-            yield from (
-                [(*leading, run.position) for run in runs] for runs in indices.sweep(domain[split], 1, height)
-            )
+            return
+        for runs in indices.sweep(domain[split], 1, height):
+            positions = [run.position for run in runs]
+            if stage.schedule and stage.schedule.data == "squares" and len(runs) == height:
+                positions = [positions[0] + indices.square_row(row, height) for row in range(height)]
+            yield [(*leading, position) for position in positions]
 
     for row in indices.each(*tile.rows, product(outer)):
         for rows in prefixes(row):

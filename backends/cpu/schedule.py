@@ -1,7 +1,6 @@
 """Chooses each stage's loop nest and each kernel's tiles. Emission only follows what is set here."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,28 +9,21 @@ from xdsl.passes import ModulePass
 from fuseline.backends.cpu import winograd
 from fuseline.backends.cpu.gemm import BLOCK_ROWS
 from fuseline.backends.cpu.microkernel import tile_rows
+from fuseline.backends.cpu.nest_costs import Nest, cheapest_nest
 from fuseline.backends.cpu.target import InstructionSet, Target
 from fuseline.ir import ops, stages
-from fuseline.ir.indexing import Index, apply, axes, estimate, unflatten
+from fuseline.ir.indexing import axes, estimate
 from fuseline.ir.kernels import THREADS, InsertOp, KernelOp, Stage
 from fuseline.ir.operation import bytes_of, shape_of
-from fuseline.ir.scalars import SCALARS
-from fuseline.ir.stages import Read
 from fuseline.ir.symbolic import (
     Dim,
-    Quotient,
-    Shape,
-    atoms,
     ceildiv,
     high,
     maximum,
     minimum,
-    names,
     product,
     round_up,
-    stride,
     total,
-    variable,
 )
 
 TASK_WORK = 1 << 17
@@ -47,115 +39,25 @@ TASKS_PER_THREAD = 4
 """So that a thread that is held up leaves little for the others to wait for."""
 
 
-@dataclass(frozen=True)
-class _Nest:
-    schedule: str
-    split: int
-    lanes: int
-    cost: float
-
-
-def _read_cost(read: Read, lanes: int) -> float:
-    """In cycles for one vector."""
-    quotients = sum(isinstance(atom, Quotient) and "block" in atom.names for atom in atoms(read.offset))
-    scattered = stride(read.offset, "lane") not in (0, 1)
-    return (
-        (3 * lanes * (1 + quotients) if scattered else 1)
-        + 2 * quotients
-        + 2 * ("lane" in names(*read.guards))
-    )
-
-
-def _vector_index(shape: Shape, split: int, lanes: int) -> Index:
-    """A typical index of a loop that runs in vectors over all axes from the split on."""
-    width = min(lanes, high(columns := product(shape[split:])))
-    column = variable("block", columns // width) * width + variable("lane", width)
-    return axes(shape)[:split] + unflatten(column, shape[split:])
-
-
-def _nests(stage: Stage, least_split: int, lanes: int) -> Iterator[_Nest]:
-    domain, anchor = stage.domain, stages.anchor(stage)
-    extents = anchor.extents if isinstance(anchor, ops.ReduceOp) else ()
-    arithmetic = sum(SCALARS[op.fn.data].cost for op in stages.body(stage) if isinstance(op, ops.MapOp)) / 2
-
-    def cost(shape: Shape, split: int, lanes: int, reads: Sequence[Read]) -> float:
-        rows, columns = estimate(product(shape[:split])), estimate(product(shape[split:]))
-        vector = arithmetic + sum(_read_cost(read, min(lanes, columns)) for read in reads)
-        return rows * (4 + int(ceildiv(columns, lanes)) * vector)
-
-    for split in range(least_split, max(len(domain), least_split + 1)):
-        for width in (lanes, 1) if split >= len(domain) - 1 else (lanes,):
-            index = _vector_index(domain, split, width)
-            accesses = [
-                *stages.reads(stage.source, index),
-                Read(stage.result, apply(stage.destination, index)),
-            ]
-            each = cost(domain, split, width, accesses)
-            yield _Nest(
-                "columns" if width > 1 else "scalars", split, width, each * estimate(product(extents))
-            )
-    if isinstance(anchor, ops.ReduceOp) and 0 not in extents:
-        space = shape_of(anchor.source)
-        for split in range(len(anchor.shape), len(space)):
-            reads = stages.reads(anchor.source, _vector_index(space, split, lanes))
-            finishing = 12 * estimate(product(domain))
-            yield _Nest(
-                "rows",
-                split - len(anchor.shape) + len(domain),
-                lanes,
-                cost(space, split, lanes, reads) + finishing,
-            )
-
-
-def _window_rows(width: Dim, isa: InstructionSet) -> int:
-    """Each takes two registers: its sum, and an element that its neighbour needs too."""
-    most = min((isa.registers - 4) // 2, 8)
-    if not isinstance(width, int):
-        return most
-    return next((rows for rows in range(most, most // 2, -1) if width % rows == 0), min(most, width))
-
-
 def _contested_axes(stage: InsertOp) -> list[int]:
     """Along these, updates may go to the same place, and so must be made in order."""
     plain = {iota.value.data[0] for indices in stage.indices if isinstance(iota := indices.owner, ops.IotaOp)}
     return [axis for axis, dim in enumerate(axes(stage.domain)) if dim != 0 and dim not in plain]
 
 
-def _schedule_stage(stage: Stage, rows: Dim, isa: InstructionSet) -> None:
+def _nest(stage: Stage, rows: Dim, isa: InstructionSet) -> Nest:
     """`rows` are those that it shares with the other stages of its kernel."""
-    anchor, domain = stages.anchor(stage), stage.domain
     if isinstance(stage, InsertOp) and stage.scatters:
-        stage.set(schedule="columns", split=max(_contested_axes(stage), default=-1) + 1, unroll=[1, 1])
-        return
-    if isinstance(anchor, ops.ScanOp):
-        stage.set(schedule="scan", split=anchor.axis.data, unroll=[1, 4])
-        return
-    if isinstance(anchor, ops.SortOp):
-        stage.set(schedule="sort", split=len(domain) - 1, unroll=[1, 1])
-        return
-    if isinstance(anchor, ops.TiledProduct):
-        vectors = min(int(shape_of(anchor.panels)[-1]) // isa.lanes(anchor.dtype), isa.tile_vectors)
-        stage.set(
-            schedule="winograd" if isinstance(anchor, ops.WinogradOp) else "gemm",
-            unroll=[tile_rows(vectors, isa), vectors],
-        )
-        return
-    nest = min(_nests(stage, _least_split(stage, rows), isa.lanes()), key=lambda nest: nest.cost)
-    arithmetic = sum(SCALARS[op.fn.data].cost for op in stages.body(stage) if isinstance(op, ops.MapOp))
-    split, height, vectors = nest.split, 1, 4 if arithmetic <= 8 else 2 if arithmetic <= 40 else 1
-    if nest.schedule == "rows":
-        vectors = min(vectors, int(ceildiv(high(product((domain + anchor.extents)[split:])), nest.lanes)))  # type: ignore[union-attr]
-    elif isinstance(anchor, ops.ReduceOp) and split and domain[split - 1] != 1 and _has_window(anchor):
-        split, height, vectors = split - 1, _window_rows(domain[split - 1], isa), 1
-    stage.set(schedule=nest.schedule, split=split, unroll=[height, vectors])
-
-
-def _has_window(op: ops.ReduceOp) -> bool:
-    """Whether neighbouring results share elements, or weights."""
-    return high(product(op.extents)) <= 128 and any(
-        isinstance(view := operand.owner, ops.ViewOp) and view.repeats
-        for operand in (op.source, *getattr(op.source.owner, "inputs", ()))
-    )
+        return Nest("columns", max(_contested_axes(stage), default=-1) + 1, (1, 1))
+    match anchor := stages.anchor(stage):
+        case ops.ScanOp():
+            return Nest("scan", int(anchor.axis.data), (1, 4))
+        case ops.SortOp():
+            return Nest("sort", len(stage.domain) - 1, (1, 1))
+        case ops.TiledProduct():
+            vectors = min(int(shape_of(anchor.panels)[-1]) // isa.lanes(anchor.dtype), isa.tile_vectors)
+            return Nest(anchor.name.removeprefix("fl."), None, (tile_rows(vectors, isa), vectors))
+    return cheapest_nest(stage, _least_split(stage, rows), isa)
 
 
 def matrix_of(stage: Stage) -> tuple[Dim, Dim]:
@@ -239,7 +141,7 @@ def _least_split(stage: Stage, rows: Dim) -> int:
 def _schedule(kernel: KernelOp, isa: InstructionSet) -> None:
     first, *others = chain = kernel.stages
     for stage in chain:
-        _schedule_stage(stage, kernel.rows.data if others else 1, isa)
+        stage.set(**asdict(_nest(stage, kernel.rows.data if others else 1, isa)))
     if others:
         _tile_chain(kernel)
     elif isinstance(anchor := stages.anchor(first), ops.WinogradOp):

@@ -1,0 +1,106 @@
+"""Chooses the loop nest of a pointwise or reducing stage, by what its reads would cost in each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fuseline.backends.cpu.target import InstructionSet
+from fuseline.backends.memory import WIDEST_STEP
+from fuseline.ir import ops, stages
+from fuseline.ir.indexing import Index, apply, axes, axis_stride, estimate, unflatten
+from fuseline.ir.kernels import Stage
+from fuseline.ir.operation import shape_of
+from fuseline.ir.scalars import SCALARS
+from fuseline.ir.stages import Read
+from fuseline.ir.symbolic import Dim, Quotient, Shape, atoms, ceildiv, high, names, product, stride, variable
+
+LARGEST_WINDOW = 128
+
+# In cycles.
+ROW_COST = 4
+SCATTERED_LANE_COST = 3
+TRANSPOSED_COST = 6
+HORIZONTAL_COST = 12
+
+
+@dataclass(frozen=True)
+class Nest:
+    """The properties of a `Stage`."""
+
+    schedule: str
+    split: int | None
+    unroll: tuple[int, int]
+
+
+def _vector_index(shape: Shape, split: int, lanes: int) -> Index:
+    """A typical index of a loop that runs in vectors over all axes from the split on."""
+    width = min(lanes, high(columns := product(shape[split:])))
+    column = variable("block", columns // width) * width + variable("lane", width)
+    return axes(shape)[:split] + unflatten(column, shape[split:])
+
+
+def _read_cost(read: Read, lanes: int, transposed_axis: int | None) -> float:
+    quotients = sum(isinstance(atom, Quotient) and "block" in atom.names for atom in atoms(read.offset))
+    step, masked = stride(read.offset, "lane"), "lane" in names(*read.guards)
+    if step in (0, 1):
+        return 1 + 2 * quotients + 2 * masked
+    if transposed_axis is not None and axis_stride(read.offset, transposed_axis) == 1:
+        return TRANSPOSED_COST
+    if isinstance(step, int) and abs(step) <= WIDEST_STEP and not masked:
+        return 2 * abs(step)
+    return SCATTERED_LANE_COST * lanes * (1 + quotients)
+
+
+def _window_rows(width: Dim, isa: InstructionSet) -> int:
+    """Each takes two registers: its sum, and an element that its neighbour needs too."""
+    most = min((isa.registers - 4) // 2, 8)
+    if not isinstance(width, int):
+        return most
+    return next((rows for rows in range(most, most // 2, -1) if width % rows == 0), min(most, width))
+
+
+def _has_window(op: ops.ReduceOp) -> bool:
+    """Whether neighbouring results share elements, or weights."""
+    terms = (op.source, *(term.inputs if isinstance(term := op.source.owner, ops.MapOp) else ()))
+    return any(isinstance(view := value.owner, ops.ViewOp) and view.repeats for value in terms)
+
+
+def _candidates(stage: Stage, least_split: int, isa: InstructionSet) -> Iterator[tuple[float, Nest]]:
+    domain, anchor, lanes = stage.domain, stages.anchor(stage), isa.lanes()
+    reduce = anchor if isinstance(anchor, ops.ReduceOp) else None
+    terms = product(reduce.extents) if reduce else 1
+    arithmetic = sum(SCALARS[op.fn.data].cost for op in stages.body(stage) if isinstance(op, ops.MapOp))
+    vectors = 4 if arithmetic <= 8 else 2 if arithmetic <= 40 else 1
+
+    def cost(
+        shape: Shape, split: int, width: int, reads: Sequence[Read], transposed: int | None = None
+    ) -> float:
+        rows, columns = estimate(product(shape[:split])), estimate(product(shape[split:]))
+        vector = arithmetic / 2 + sum(_read_cost(read, min(width, columns), transposed) for read in reads)
+        return rows * (ROW_COST + int(ceildiv(columns, width)) * vector)
+
+    for split in range(least_split, max(len(domain), least_split + 1)):
+        for width in (lanes, 1) if split >= len(domain) - 1 else (lanes,):
+            index, schedule = _vector_index(domain, split, width), "columns" if width > 1 else "scalars"
+            accesses = [
+                *stages.reads(stage.source, index),
+                Read(stage.result, apply(stage.destination, index)),
+            ]
+            nest, above = Nest(schedule, split, (1, vectors)), domain[split - 1] if split else 1
+            if reduce and above != 1 and high(terms) <= LARGEST_WINDOW and _has_window(reduce):
+                nest = Nest(schedule, split - 1, (_window_rows(above, isa), 1))
+            yield cost(domain, split, width, accesses) * estimate(terms), nest
+            fills_squares = min(estimate(above), estimate(product(domain[split:]))) >= width > 1
+            if fills_squares and split > least_split and not reduce and arithmetic <= 40:
+                yield cost(domain, split, width, accesses, split - 1), Nest("squares", split - 1, (width, 1))
+    if reduce and terms != 0:
+        space = shape_of(reduce.source)
+        for split in range(len(reduce.shape), len(space)):
+            reads = stages.reads(reduce.source, _vector_index(space, split, lanes))
+            unroll = (1, min(vectors, int(ceildiv(high(product(space[split:])), lanes))))
+            total = cost(space, split, lanes, reads) + HORIZONTAL_COST * estimate(product(domain))
+            yield total, Nest("rows", split - len(reduce.shape) + len(domain), unroll)
+
+
+def cheapest_nest(stage: Stage, least_split: int, isa: InstructionSet) -> Nest:
+    """The axes before `least_split` are rows that the stage shares with the others of its kernel."""
+    return min(_candidates(stage, least_split, isa), key=lambda candidate: candidate[0])[1]
