@@ -36,7 +36,7 @@ def nodes_in(stage: Stage) -> tuple[str, ...]:
 
 
 def peak_live_bytes(function: FuncOp, feeds: Mapping[str, Array], threads: int) -> int:
-    """The most that the buffers alive at one step take together, which no arena can be smaller than."""
+    """The most that the buffers alive at one step take together, in a function without branches or loops."""
     sizes = {str(THREADS): threads}
     for name, argument in zip(Signature.of(function).inputs, function.args, strict=True):
         dims = zip(shape_of(argument), feeds[name].shape, strict=True)
