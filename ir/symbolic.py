@@ -97,7 +97,7 @@ class Expr(_Node):
         self.terms = terms
 
     def __add__(self, other: Dim) -> Dim:
-        return total((self, other)) if isinstance(other, int | Expr) else NotImplemented
+        return _add(self, other) if isinstance(other, int | Expr) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
         return _multiply(self, other) if isinstance(other, int | Expr) else NotImplemented
@@ -336,19 +336,28 @@ def _atom_bound(atom: Atom, side: int) -> Dim:
 # Polynomials
 
 
+_interned = _memoised(Expr)
+
+
 def _polynomial(summands: Iterable[tuple[Monomial, int]]) -> Dim:
     scales: dict[Monomial, int] = {}
     for monomial, scale in summands:
         scales[monomial] = scales.get(monomial, 0) + scale
     constant = scales.pop((), 0)
     kept = sorted((term for term in scales.items() if term[1]), key=lambda term: _texts(term[0]))
-    return Expr((*kept, ((), constant)) if constant else tuple(kept)) if kept else constant
+    return _interned((*kept, ((), constant)) if constant else tuple(kept)) if kept else constant
 
 
 def _lift(atom: Atom) -> Expr:
-    return Expr((((atom,), 1),))
+    return _interned((((atom,), 1),))
 
 
+@_memoised
+def _add(left: Dim, right: Dim) -> Dim:
+    return total((left, right))
+
+
+@_memoised
 def _multiply(left: Dim, right: Dim) -> Dim:
     if isinstance(left, int) and isinstance(right, int):
         return left * right
@@ -392,6 +401,7 @@ def _common_factor(left: Dim, divisor: Dim) -> Dim:
     return _polynomial([(_monomial(positive), math.gcd(*(scale for _, scale in summands)))])
 
 
+@_memoised
 def _isolate(dim: Dim, atom: Atom) -> tuple[Dim, Dim]:
     """A `cofactor` and a `rest` without the atom, for which `dim == cofactor * atom + rest`."""
     cofactor = ((_without(monomial, (atom,)), scale) for monomial, scale in terms(dim) if atom in monomial)
