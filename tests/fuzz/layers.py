@@ -35,12 +35,16 @@ def _image(g):
     return g.input([g.dim((1, 1, 2, 3)), g.choose(*CHANNELS), *space])
 
 
+def _plain_window(g, rank):
+    size, stride = g.choose((3, 1), (1, 1), (3, 1), (3, 1), (3, 2), (1, 2), (5, 1))
+    pads = [g.choose(size // 2, size // 2, 0)] * 2 * rank
+    return {"kernel_shape": [size] * rank, "strides": [stride] * rank, "pads": pads}
+
+
 def _window(g, x):
     """The attributes of a window that fits the image."""
-    rank = x.rank - 2
     if g.chance():
-        size, stride = g.choose((3, 1), (1, 1), (3, 1), (3, 2), (1, 2), (5, 1))
-        return {"kernel_shape": [size] * rank, "strides": [stride] * rank, "pads": [size // 2] * 2 * rank}
+        return _plain_window(g, x.rank - 2)
     kernel = [min(g.choose(1, 2, 3, 3, 4, 7), max(x.least(axis), 1)) for axis in range(2, x.rank)]
     window = {"kernel_shape": kernel, "strides": [g.choose(1, 1, 2, 3) for _ in kernel]}
     if g.chance(5):
@@ -50,9 +54,9 @@ def _window(g, x):
     return window | {"pads": [g.integer(0, k - 1) for k in kernel * 2]}
 
 
-def _convolve(g, x, results=None):
-    channels, window = x.shape[1], _window(g, x)
-    groups = g.choose(1, 1, 1, channels, g.choose(*(n for n in (1, 2, 3, 4) if channels % n == 0)))
+def _convolve(g, x, results=None, window=None, groups=None):
+    channels, window = x.shape[1], window or _window(g, x)
+    groups = groups or g.choose(1, 1, 1, channels, g.choose(*(n for n in (1, 2, 3, 4) if channels % n == 0)))
     each = g.choose(1, 1, 2) if groups == channels > 1 else -(-(results or g.choose(*CHANNELS)) // groups)
     shape = [groups * each, channels // groups, *window["kernel_shape"]]
     require(elements(x.shape) // channels * math.prod(shape) <= MOST_PRODUCTS)
@@ -80,6 +84,17 @@ def convolutions(g):
         x = activation(g, x) if g.integer(0, 2) else x
 
 
+@RECIPES.add(5)
+def wide_rectified_layers(g):
+    """Sizes at which Winograd's filtering and skipping zeros pay, with few zeros or with many."""
+    widths = (16, 17, 32, 48, 62, 64, 64, 64, 70, 96, 125, 128, 128, 256)
+    space = [g.dim((*PIXELS, 9, 10, 13, 14)) for _ in range(g.choose(2, 2, 0))]
+    x = g.input([g.dim((1, 1, 2, 3) if space else ROWS), g.choose(*widths), *space])
+    for _ in range(g.choose(1, 2)):
+        x, width = g.add("Relu", g.add("Add", x, g.choose(0.0, -1.0, 1.0, -2.5))), g.choose(*widths)
+        x = _convolve(g, x, width, _plain_window(g, 2), groups=1) if space else _dense(g, x, width)
+
+
 @RECIPES.add()
 def transposed_convolution(g):
     x = _image(g)
@@ -96,6 +111,7 @@ def pooling(g):
     match operator := g.choose("MaxPool", "AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool"):
         case "MaxPool" | "AveragePool":
             window = _window(g, x)
+            require(all(k <= x.least(axis) for axis, k in enumerate(window["kernel_shape"], 2)))
             # onnxruntime shifts the windows where SAME would need less than no padding.
             window.pop("auto_pad", None)
             counts = g.flag() if operator == "AveragePool" else None

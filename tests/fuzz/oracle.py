@@ -16,7 +16,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 PAIRS = 2
-ROUNDING = {"float16": 2e-3, "float32": 4e-6, "float64": 1e-11}
+ROUNDING = {"float16": 2e-3, "float32": 4e-6, "float64": 1e-8}
+"""That of float64 allows for defaults such as epsilon, which may or may not be rounded to float32."""
 MOST_DRIFT = 0.02
 """Of a tensor's largest element. Beyond this, a comparison would show little."""
 LARGEST = 1e12

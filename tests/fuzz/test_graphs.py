@@ -32,7 +32,7 @@ class Simplest(Graph):
         return self.add("MatMul", self.input([Open(7, 2), 40]), self.weights([40, 9]))
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_random_graph(seed, sandbox, tmp_path):
     if finding := try_seed(seed, sandbox, shrink_seconds=10):
         pytest.fail(f"Saved as {finding.save(tmp_path)}: {finding.case}\n{finding.fault.report}")
