@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from fuseline.ir.ops import ContractOp
-from fuseline.ir.symbolic import Dim, Shape, product
+from fuseline.ir.rewriting import store
+from fuseline.ir.symbolic import Dim, Shape, ceildiv, product
+from fuseline.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,13 @@ class MatrixProduct:
 
     def extent(self, labels: Sequence[int]) -> Dim:
         return product(self.space[label] for label in labels)
+
+
+def in_panels(matrices: Tensor, width: Dim) -> Tensor:
+    """`[group, tap, depth, column]` as `[group, panel, tap, depth, width]`, in memory."""
+    groups, taps, depth, columns = matrices.shape
+    count = ceildiv(columns, width)
+    padded = matrices.pad((0, 0, 0, 0), (0, 0, 0, count * width - columns))
+    return store(
+        padded.view((groups, count, taps, depth, width), lambda g, p, t, d, w: (g, t, d, p * width + w))
+    )

@@ -12,10 +12,10 @@ from xdsl.passes import ModulePass
 from fuseline.ir import ops
 from fuseline.ir.indexing import apply, axes, axis_name, estimate, unused_axes
 from fuseline.ir.operation import Primitive, shape_of
+from fuseline.ir.rewriting import Rule, rebuild, rewrite
 from fuseline.ir.stages import resolve
 from fuseline.ir.symbolic import Dim, Shape, substitute, total
 from fuseline.ir.tensor import Tensor
-from fuseline.passes.rewriting import Rule, rebuild, rewrite
 from fuseline.passes.simplify_views import RULES
 
 

@@ -11,10 +11,10 @@ from fuseline.ir.dtypes import F64, Array
 from fuseline.ir.evaluate import tabulate
 from fuseline.ir.indexing import axis_name
 from fuseline.ir.operation import location, shape_of, sources_of
+from fuseline.ir.rewriting import Rule, elements_of, rebuild, rewrite
 from fuseline.ir.stages import resolve
 from fuseline.ir.symbolic import names
 from fuseline.ir.tensor import Tensor
-from fuseline.passes.rewriting import Rule, elements_of, rebuild, rewrite
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from fuseline.ir.dtypes import Array
 from fuseline.ir.evaluate import Frame
 from fuseline.ir.kernels import EmptyOp, InsertOp, StoreOp
 from fuseline.ir.operation import Primitive, size_of
+from fuseline.ir.rewriting import Rule, elements_of, rewrite
 from fuseline.ir.symbolic import Dim, high, product
 from fuseline.ir.tensor import Tensor
-from fuseline.passes.rewriting import Rule, elements_of, rewrite
 
 FREE_ELEMENTS = 1 << 18
 """Work up to this size is always folded. Larger work must stay within `GROWTH` times what it reads."""

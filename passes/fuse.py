@@ -19,8 +19,8 @@ from fuseline.ir import ops, stages
 from fuseline.ir.indexing import estimate
 from fuseline.ir.kernels import InsertOp, KernelOp, Stage, YieldOp
 from fuseline.ir.operation import bytes_of, location, sources_of
+from fuseline.ir.rewriting import host_blocks
 from fuseline.ir.symbolic import Dim, low
-from fuseline.passes.rewriting import host_blocks
 
 # A row is the least that a thread can be given, and its intermediates should stay in that thread's cache.
 ROW_WORK = 1 << 21

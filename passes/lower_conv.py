@@ -7,10 +7,10 @@ from xdsl.passes import ModulePass
 from fuseline.ir import ops
 from fuseline.ir.formulas import contract, windows
 from fuseline.ir.indexing import axis_stride, estimate
+from fuseline.ir.rewriting import Rule, rewrite, store
 from fuseline.ir.stages import resolve
 from fuseline.ir.symbolic import maximum, product
 from fuseline.ir.tensor import Tensor
-from fuseline.passes.rewriting import Rule, rewrite, store
 
 FEW_CHANNELS = 8
 """Up to here, the run of elements under one tap is too short to be worth a padding test of its own."""

@@ -7,11 +7,11 @@ from xdsl.passes import ModulePass
 
 from fuseline.ir import ops
 from fuseline.ir.indexing import axis_name, axis_stride, unflatten
-from fuseline.ir.products import Factor, MatrixProduct
+from fuseline.ir.products import Factor, MatrixProduct, in_panels
+from fuseline.ir.rewriting import Rule, rewrite, store
 from fuseline.ir.stages import resolve
-from fuseline.ir.symbolic import Dim, ceildiv, names
+from fuseline.ir.symbolic import Dim, names
 from fuseline.ir.tensor import Tensor, build
-from fuseline.passes.rewriting import Rule, rewrite, store
 
 
 def _arranged(factor: Factor, product: MatrixProduct, *bundles: Sequence[int]) -> Tensor:
@@ -39,16 +39,6 @@ def _rows(product: MatrixProduct) -> Tensor:
             if axis_stride(read.offset, 3) == 1 and axis_name(3) not in names(*read.guards):
                 return rows
     return store(_arranged(product.lhs, product, product.groups, product.rows, [], summed))
-
-
-def in_panels(matrices: Tensor, width: Dim) -> Tensor:
-    """`[group, tap, depth, column]` as `[group, panel, tap, depth, width]`, in memory."""
-    groups, taps, depth, columns = matrices.shape
-    count = ceildiv(columns, width)
-    padded = matrices.pad((0, 0, 0, 0), (0, 0, 0, count * width - columns))
-    return store(
-        padded.view((groups, count, taps, depth, width), lambda g, p, t, d, w: (g, t, d, p * width + w))
-    )
 
 
 @Rule

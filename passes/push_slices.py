@@ -6,21 +6,25 @@ it meets an operation that needs the whole tensor, as the keys of attention do.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuseline.ir import ops
+from fuseline.ir.builder import building
+from fuseline.ir.control import Binder
 from fuseline.ir.indexing import apply, axes, estimate, flatten, unflatten
-from fuseline.ir.operation import Primitive, shape_of, users_of
+from fuseline.ir.operation import Primitive, shape_of, sources_of, users_of
+from fuseline.ir.rewriting import host_blocks, rebuild, store
 from fuseline.ir.symbolic import Dim, maximum, names, product, substitute, variable
 from fuseline.ir.tensor import Tensor
-from fuseline.passes.rewriting import building_before, host_blocks, rebuild, store
 
 
 @dataclass(frozen=True)
@@ -77,35 +81,52 @@ def _narrowed(op: Primitive, slices: Sequence[_Slice | None]) -> Tensor:
     return rebuild(op, *map(_sliced, op.operands, chosen), shape=shape)
 
 
-def _push(op: Primitive) -> None:
-    views = [user for user in users_of(op.result) if isinstance(user, ops.ViewOp)]
-    if not views or len(views) < len(users_of(op.result)):
-        return
-    slices = [_needed(views, axis, extent) for axis, extent in enumerate(op.shape)]
-    if not any(slices):
-        return
-    with building_before(op):
-        if isinstance(
-            op, ops.GatherOp
-        ):  # Kept whole, so that an index out of range fails wherever it stands.
-            op.result.replace_all_uses_with(store(rebuild(op, *map(Tensor, op.operands))).value)
+class _Pusher:
+    def __init__(self, block: Block) -> None:
+        self.places: dict[Operation, float] = {op: place for place, op in enumerate(block.ops)}
+        self.binders = {name: op for op in block.ops if isinstance(op, Binder) for name in op.bound}
+        # From the last operation to the first, so that each has heard from all its users.
+        for op in list(reversed(block.ops)):
+            if isinstance(op, ops.MapOp | ops.ReduceOp | ops.ContractOp | ops.GatherOp):
+                self._push(op)
+            if isinstance(op, Primitive) and not op.result.first_use:
+                Rewriter.erase_op(op)
+
+    def _push(self, op: Primitive) -> None:
+        views = [user for user in users_of(op.result) if isinstance(user, ops.ViewOp)]
+        if not views or len(views) < len(users_of(op.result)):
             return
-        narrow = _narrowed(op, slices).value
-    for view in views:
-        index = [
-            _read_by(view, axis)[1] if part else view.index.data[axis] for axis, part in enumerate(slices)
-        ]
-        view.operands[0] = narrow
-        view.set(index=index)
+        slices = [_needed(views, axis, extent) for axis, extent in enumerate(op.shape)]
+        if not any(slices):
+            return
+        if isinstance(op, ops.GatherOp):  # Kept whole, so that an index out of range fails wherever it is.
+            with self._building_after(op, op):
+                op.result.replace_all_uses_with(store(rebuild(op, *map(Tensor, op.operands))).value)
+            return
+        # The work has to wait for any size that the run finds out only later.
+        symbols = names(*(dim for part in slices if part for dim in (part.length, part.position)))
+        last = max(
+            [op, *(self.binders[name] for name in symbols & self.binders.keys())], key=self.places.__getitem__
+        )
+        if any(self.places.get(view, math.inf) <= self.places[last] for view in views):
+            return
+        with self._building_after(last, op):
+            narrow = _narrowed(op, slices).value
+        for view in views:
+            index = [
+                _read_by(view, axis)[1] if part else view.index.data[axis] for axis, part in enumerate(slices)
+            ]
+            view.operands[0] = narrow
+            view.set(index=index)
 
+    def _building_after(self, last: Operation, old: Operation) -> AbstractContextManager[None]:
+        point = InsertPoint.after(last)
 
-def _push_all(block: Block) -> None:
-    """From the last operation to the first, so that each has heard from all its users."""
-    for op in list(reversed(block.ops)):
-        if isinstance(op, ops.MapOp | ops.ReduceOp | ops.ContractOp | ops.GatherOp):
-            _push(op)
-        if isinstance(op, Primitive) and not op.result.first_use:
-            Rewriter.erase_op(op)
+        def insert(new: Operation) -> None:
+            Rewriter.insert_op(new, point)
+            self.places[new] = self.places[last] + 0.5
+
+        return building(insert, sources_of(old))
 
 
 @dataclass(frozen=True)
@@ -116,4 +137,4 @@ class PushSlices(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in host_blocks(op):
-            _push_all(block)
+            _Pusher(block)

@@ -11,11 +11,11 @@ from fuseline.ir import ops
 from fuseline.ir.dtypes import BOOL, I64
 from fuseline.ir.formulas import full, tabulate
 from fuseline.ir.operation import Primitive, dtype_of, size_of
+from fuseline.ir.rewriting import Rule, rewrite, tensors
 from fuseline.ir.scalars import SCALARS
 from fuseline.ir.stages import constant_scalar
 from fuseline.ir.symbolic import Dim, high, low
 from fuseline.ir.tensor import Tensor
-from fuseline.passes.rewriting import Rule, rewrite, tensors
 
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
 

@@ -8,9 +8,9 @@ from fuseline.ir import ops
 from fuseline.ir.formulas import tabulate
 from fuseline.ir.indexing import apply, axes, unused_axes
 from fuseline.ir.operation import shape_of
+from fuseline.ir.rewriting import Rule, rebuild, rewrite, tensors
 from fuseline.ir.symbolic import nonnegative
 from fuseline.ir.tensor import Tensor
-from fuseline.passes.rewriting import Rule, rebuild, rewrite, tensors
 
 LONGEST_INDEX = 2000
 """In characters. Reshapes that alternate with transposes can double an index map each time."""

@@ -12,10 +12,10 @@ from fuseline.ir import ops
 from fuseline.ir.dtypes import F32, I32
 from fuseline.ir.formulas import select, windows
 from fuseline.ir.indexing import estimate
+from fuseline.ir.products import in_panels
+from fuseline.ir.rewriting import Rule, elements_of, rewrite, store
 from fuseline.ir.symbolic import Dim, ceildiv, product
 from fuseline.ir.tensor import Tensor, build
-from fuseline.passes.pack_weights import in_panels
-from fuseline.passes.rewriting import Rule, elements_of, rewrite, store
 
 LEAST_CHANNELS = 16
 ROWS_PER_WEIGHT = 12

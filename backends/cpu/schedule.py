@@ -12,6 +12,7 @@ from fuseline.backends.cpu.microkernel import tile_rows
 from fuseline.backends.cpu.nest_costs import Nest, cheapest_nest
 from fuseline.backends.cpu.target import InstructionSet, Target
 from fuseline.ir import ops, stages
+from fuseline.ir.control import ceilings
 from fuseline.ir.indexing import axes, estimate
 from fuseline.ir.kernels import THREADS, InsertOp, KernelOp, Stage
 from fuseline.ir.operation import bytes_of, shape_of
@@ -23,6 +24,7 @@ from fuseline.ir.symbolic import (
     minimum,
     product,
     round_up,
+    substitute,
     total,
 )
 
@@ -140,6 +142,9 @@ def _least_split(stage: Stage, rows: Dim) -> int:
 
 def _schedule(kernel: KernelOp, isa: InstructionSet) -> None:
     first, *others = chain = kernel.stages
+    if all(product(stage.domain) == 0 for stage in chain):
+        kernel.set(rows=0, tile=[1, 1])
+        return
     for stage in chain:
         stage.set(**asdict(_nest(stage, kernel.rows.data if others else 1, isa)))
     if others:
@@ -159,10 +164,9 @@ class Schedule(ModulePass):
     name = "cpu-schedule"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        isa = Target.of(op).isa
+        isa, most = Target.of(op).isa, ceilings(op)
         for kernel in op.walk():
             if isinstance(kernel, KernelOp):
-                if all(product(stage.domain) == 0 for stage in kernel.stages):
-                    kernel.set(rows=0, tile=[1, 1])
-                else:
-                    _schedule(kernel, isa)
+                _schedule(kernel, isa)
+                # The arena makes room for the largest sizes, so scratch must not grow as they shrink.
+                kernel.set(tile=[substitute(dim, most) for dim in kernel.tile.data] if kernel.tile else None)

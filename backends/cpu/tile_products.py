@@ -13,9 +13,9 @@ from fuseline.ir import ops
 from fuseline.ir.dtypes import F32
 from fuseline.ir.kernels import StoreOp
 from fuseline.ir.products import MatrixProduct
+from fuseline.ir.rewriting import elements_of
 from fuseline.ir.stages import constant_scalar, resolve
 from fuseline.ir.symbolic import Dim, ceildiv, high
-from fuseline.passes.rewriting import elements_of
 
 ROWS_WORTH_PACKING = 4
 """With fewer rows, packing an operand at run time costs more than the product."""

@@ -122,17 +122,17 @@ def _transformed(op: WinogradOp, gemm: Gemm, tile: Tile, scratch: Value) -> None
     multiplier = Multiplier(indices, gemm.kernel, range(1, min(gemm.height, high(tile.height)) + 1), squares)
     batch, height, width = op.image.data
     for panel in gemm.each_panel():
-        for point in indices.each(0, size * size):
+        for at in indices.each(0, size * size):
 
-            def row(square: Dim, _: Dim, point: Dim = point) -> Value:
+            def row(square: Dim, _: Dim, point: Dim = at) -> Value:
                 return indices.address(patches.pointer, point * plane + (square - first) * channels, F32)
 
-            def sums(square: Dim, point: Dim = point) -> Value:
+            def sums(square: Dim, point: Dim = at) -> Value:
                 return indices.address(
                     products.pointer, point * product_plane + (square - first) * gemm.width, F32
                 )
 
-            weights, _ = elements.locate(op.spectra, (panel, point, 0, 0))
+            weights, _ = elements.locate(op.spectra, (panel, at, 0, 0))
             for _ in multiplier.tiles(first, last, Block(weights, 1, channels, row), sums):
                 pass
         span = gemm.columns_of(panel)
