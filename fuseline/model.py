@@ -20,7 +20,7 @@ from fuseline.frontends.onnx.loading import Loadable, Source, load
 from fuseline.ir.dtypes import Array
 from fuseline.pipeline import lower, target_for
 from fuseline.runtime import inputs
-from fuseline.runtime.abi import TensorSpec
+from fuseline.runtime.abi import TensorSpec, outer_type
 from fuseline.runtime.cores import default_threads
 from fuseline.runtime.executable import Executable
 from fuseline.specialise import Specialiser
@@ -86,7 +86,7 @@ class Model(Executable):
         else:
             super().__init__(program, threads, partial(_fall_back, specialiser))
             self.inputs = tuple(map(_spec, interface.input_ports(graph, shapes)))
-            self.outputs = tuple(map(_with_names, program.outputs, declared))
+            self.outputs = tuple(map(_with_names, self.outputs, declared))
 
     def workspace_bytes(self, feeds: Mapping[str, object]) -> int:
         if hasattr(self, "program"):
@@ -130,7 +130,7 @@ def _output_port(value: ValueInfoProto) -> Port:
 
 
 def _spec(port: Port) -> TensorSpec:
-    return TensorSpec(port.name, port.dtype, port.shape or ())
+    return TensorSpec(port.name, outer_type(port.dtype), port.shape or ())
 
 
 def _with_names(compiled: TensorSpec, declared: TensorSpec) -> TensorSpec:

@@ -18,6 +18,7 @@ from fuseline.passes.channels_last import ChannelsLast
 from fuseline.passes.fold_batchnorm import FoldBatchNorm
 from fuseline.passes.fold_constants import FoldConstants
 from fuseline.passes.fuse import Fuse
+from fuseline.passes.isolate_regions import IsolateRegions
 from fuseline.passes.lower_conv import LowerConv
 from fuseline.passes.lower_to_inserts import LowerToInserts
 from fuseline.passes.pack_weights import PackWeights
@@ -25,11 +26,14 @@ from fuseline.passes.place_stores import PlaceStores
 from fuseline.passes.plan_arena import PlanArena
 from fuseline.passes.push_slices import PushSlices
 from fuseline.passes.simplify_arithmetic import SimplifyArithmetic
+from fuseline.passes.simplify_loops import SimplifyLoops
 from fuseline.passes.simplify_views import SimplifyViews
+from fuseline.passes.skip_masked_keys import SkipMaskedKeys
 from fuseline.runtime.abi import Program
 
 DEFAULT: tuple[ModulePass, ...] = (
     # Simplify. Views go first, since arithmetic on broadcast constants folds only once it has shrunk.
+    SimplifyLoops(),
     DeadCodeElimination(),
     SimplifyViews(),
     FoldConstants(),
@@ -37,6 +41,8 @@ DEFAULT: tuple[ModulePass, ...] = (
     SimplifyViews(),
     CommonSubexpressionElimination(),
     # Drop what the outputs do not need.
+    SkipMaskedKeys(),
+    SimplifyViews(),
     PushSlices(),
     SimplifyViews(),
     # Lay out. A BatchNorm follows its convolution directly only once the transposes between them are gone.
@@ -53,6 +59,9 @@ DEFAULT: tuple[ModulePass, ...] = (
     FoldConstants(),
     CommonSubexpressionElimination(),
     DeadCodeElimination(),
+    # Weights that are packed as the model runs leave their loops here.
+    SimplifyLoops(),
+    IsolateRegions(),
     # Fuse, schedule and plan. Nothing may share or move a value from here on.
     LowerToInserts(),
     PlaceStores(),

@@ -1,7 +1,7 @@
 """Compiles a model again for the calls that its general program cannot serve.
 
-That is so when sizes break an assumption, when an input decides the structure of the program, and when a
-call feeds an input that has an initializer.
+That is so when sizes break an assumption, when an input decides the structure of the program, when a
+call feeds an input that has an initializer, and when an input is a sequence or an optional.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,14 +14,14 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from fuseline.errors import AssumptionError, InputError, ModelError, OptionError, UnsupportedError
-from fuseline.frontends.onnx import graphs, interface
+from fuseline.frontends.onnx import containers, graphs, interface
 from fuseline.frontends.onnx.deciding import Unspecialised
 from fuseline.frontends.onnx.importer import import_model
 from fuseline.frontends.onnx.interface import Shapes
 from fuseline.frontends.onnx.loading import Source
 from fuseline.ir.dtypes import Array, DType
 from fuseline.runtime import inputs
-from fuseline.runtime.abi import TensorSpec
+from fuseline.runtime.abi import TensorSpec, outer_type
 
 MOST_VARIANTS = 16
 """For each model. Every variant holds its own packed weights, so the least recently used is dropped."""
@@ -54,6 +54,10 @@ class Specialiser(Generic[Built]):
         self._optional = graphs.initializer_names(graph) & {value.name for value in graph.input}
         self._ports = lru_cache(MOST_VARIANTS)(partial(interface.input_ports, graph, shapes))
         self._built = lru_cache(MOST_VARIANTS)(partial(_build, source, shapes, build))
+        self._containers = containers.container_inputs(graph)
+        self._expanded = lru_cache(MOST_VARIANTS)(
+            lambda layout: Specialiser(containers.expanded(source, layout), shapes, build)
+        )
 
     def serve(
         self,
@@ -63,6 +67,9 @@ class Specialiser(Generic[Built]):
         exact: bool = False,
     ) -> Result:
         """Uses the most general variant that suits the feeds, or with `exact` one for just their shapes."""
+        if self._containers and isinstance(feeds, Mapping):
+            layout, tensors = containers.unpacked(self._containers, feeds)
+            return self._expanded(layout).serve(tensors, use, exact=exact)
         overridden = frozenset(self._optional.intersection(feeds) if isinstance(feeds, Mapping) else ())
         specs = [_spec(port, feeds) for port in self._ports(overridden)]
         arrays = {spec.name: x for spec, x in zip(specs, inputs.prepare(specs, feeds), strict=True)}
@@ -89,7 +96,7 @@ def _spec(port: interface.Port, feeds: Mapping[str, object]) -> TensorSpec:
     if shape is None:
         with suppress(KeyError, TypeError, ValueError):
             shape = (None,) * np.ndim(feeds[port.name])  # type: ignore[arg-type]
-    return TensorSpec(port.name, port.dtype, shape or ())
+    return TensorSpec(port.name, outer_type(port.dtype), shape or ())
 
 
 def _build(

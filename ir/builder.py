@@ -1,12 +1,12 @@
 """Where `Tensor` formulas put the operations that they build."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
 from xdsl.dialects.builtin import FusedLoc
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from fuseline.errors import ModelError
 from fuseline.ir.operation import location, sources_of
@@ -18,14 +18,30 @@ OpT = TypeVar("OpT", bound=Operation)
 _destination: ContextVar[tuple[Callable[[Operation], object], FusedLoc]] = ContextVar("destination")
 
 
-@contextmanager
-def building(insert: Callable[[Operation], object], sources: Sequence[str] = ()) -> Iterator[None]:
+def building(
+    insert: Callable[[Operation], object], sources: Sequence[str] = ()
+) -> AbstractContextManager[None]:
     """Hands each operation built in the body to `insert`, marked as coming from these nodes."""
-    token = _destination.set((insert, location(tuple(sources))))
+    return _sending(insert, location(tuple(sources)))
+
+
+@contextmanager
+def _sending(insert: Callable[[Operation], object], place: FusedLoc) -> Iterator[None]:
+    token = _destination.set((insert, place))
     try:
         yield
     finally:
         _destination.reset(token)
+
+
+def building_into(block: Block) -> AbstractContextManager[None]:
+    """Builds a region of an operation, which comes from the same nodes."""
+    return _sending(block.add_op, _destination.get()[1])
+
+
+def inserter() -> Callable[[Operation], object]:
+    """Where operations go at present."""
+    return _destination.get()[0]
 
 
 def emit(op: OpT) -> OpT:

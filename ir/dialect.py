@@ -5,7 +5,7 @@ from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.dialects.func import Func, FuncOp
 from xdsl.ir import Dialect
 
-from fuseline.ir import attributes, kernels, ops
+from fuseline.ir import attributes, control, kernels, ops
 
 FL = Dialect(
     "fl",
@@ -26,6 +26,10 @@ FL = Dialect(
         ops.GemmOp,
         ops.WinogradOp,
         ops.CheckOp,
+        control.BindOp,
+        control.HostOp,
+        control.IfOp,
+        control.LoopOp,
         kernels.StoreOp,
         kernels.InsertOp,
         kernels.EmptyOp,

@@ -17,11 +17,20 @@ NATIVE = (BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64)
 """The types that `cast` converts between. All but float16 have arithmetic too.
 Any other type is only moved, selected and bitcast: its conversions are formulas over its bits."""
 
+STRING = np.dtype([("string", U64)])
+"""A string's number in a table that the run keeps. Equal strings have the same one."""
+
 _SHORT_NAMES = {dtype: "bool" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}" for dtype in NATIVE}
+_SHORT_NAMES[STRING] = "string"
 
 
 def name_of(dtype: DType) -> str:
     return _SHORT_NAMES.get(dtype, dtype.name)
+
+
+def long_name(dtype: DType) -> str:
+    """For messages."""
+    return "string" if dtype == STRING else str(dtype)
 
 
 def named(name: str) -> DType:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce, singledispatch
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -12,22 +12,32 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from fuseline.errors import AssumptionError, InputError
-from fuseline.ir import kernels, ops, scalars
+from fuseline.ir import control, kernels, ops, scalars
 from fuseline.ir.dtypes import I64, Array
 from fuseline.ir.indexing import axes, axis_name, axis_stride, binding, flatten
-from fuseline.ir.operation import Primitive, shape_of, sources_of
-from fuseline.ir.symbolic import Atom, Dim, Expr, Quotient, Symbol, substitute, terms, total
+from fuseline.ir.operation import Primitive, dtype_of, shape_of, sources_of
+from fuseline.ir.symbolic import LARGEST_SYMBOL, Atom, Dim, Expr, Quotient, Symbol, substitute, terms, total
+
+Host: TypeAlias = Callable[[control.HostOp, Sequence[Array]], Sequence[Array]]
+"""Runs a host step. The functions that those name belong to the runtime."""
 
 
 class Frame:
     """The values of the symbols and of the tensors computed so far."""
 
-    def __init__(self, sizes: Mapping[str, int] = {}) -> None:
-        self.sizes = dict(sizes)
+    def __init__(self, sizes: Mapping[str, int] = {}, host: Host | None = None) -> None:
+        self.sizes, self.host = dict(sizes), host
         self.arrays: dict[SSAValue, Array] = {}
 
     def dims(self, dims: Sequence[Dim]) -> tuple[int, ...]:
         return tuple(int(substitute(dim, self.sizes)) for dim in dims)
+
+    def bind(
+        self, op: control.Binder, declared: Sequence[SSAValue], arrays: Sequence[Array], skip: int = 0
+    ) -> None:
+        for value, array in zip(declared, arrays, strict=True):
+            matches = op.matches(shape_of(value)[skip:], array.shape)
+            self.sizes.update((name, int(size)) for name, size in matches.items())
 
     def run(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
         self.arrays.update(zip(block.args, arguments, strict=True))
@@ -46,14 +56,19 @@ class Frame:
         return [np.array(results, object) if type(results) in (int, Expr) else np.asarray(results)]
 
 
-def evaluate(function: FuncOp, inputs: Sequence[Array]) -> list[Array]:
+def evaluate(function: FuncOp, inputs: Sequence[Array], host: Host | None = None) -> list[Array]:
     sizes = {
         str(dim): size
         for argument, array in zip(function.args, inputs, strict=True)
         for dim, size in zip(shape_of(argument), array.shape, strict=True)
         if isinstance(dim, Expr)
     }
-    return Frame(sizes).run(function.body.block, inputs)
+    frame = Frame(sizes, host)
+    # As in a compiled program, these come first: passes move work that relies on a check above it.
+    for op in function.body.block.ops:
+        if isinstance(op, ops.CheckOp) and op.symbols <= sizes.keys():
+            frame.apply(op, [])
+    return frame.run(function.body.block, inputs)
 
 
 def tabulate(dim: Dim, shape: Sequence[int], sizes: Mapping[str, int]) -> Array:
@@ -222,6 +237,48 @@ def _check(op: ops.CheckOp, frame: Frame) -> list[Array]:
     if any(value < 0 for value in frame.dims(op.nonnegative.data)):
         raise AssumptionError(op.message.data)
     return []
+
+
+@_evaluate.register
+def _bind(op: control.BindOp, frame: Frame, size: Array) -> list[Array]:
+    if not 0 <= size <= LARGEST_SYMBOL:
+        raise AssumptionError(op.impossible)
+    frame.sizes.update(dict.fromkeys(op.bound, int(size)))
+    return []
+
+
+@_evaluate.register
+def _host(op: control.HostOp, frame: Frame, *inputs: Array) -> Sequence[Array]:
+    assert frame.host is not None, "evaluating a host step needs the runtime's functions"
+    frame.bind(op, op.results, results := frame.host(op, inputs))
+    return results
+
+
+@_evaluate.register
+def _if(op: control.IfOp, frame: Frame, condition: Array, *captured: Array) -> list[Array]:
+    frame.bind(op, op.results, results := frame.run(op.blocks[0 if condition else 1], captured))
+    return results
+
+
+@_evaluate.register
+def _loop(op: control.LoopOp, frame: Frame, *inputs: Array) -> list[Array]:
+    width, [limit], counter = op.width, frame.dims([op.limit.data]), str(op.counter.data)
+    carried, layers = list(inputs[:width]), list[list[Array]]()
+    frame.sizes.update(dict.fromkeys(op.bound, 0))
+    frame.bind(op, op.results[:width], carried)
+    while len(layers) < limit and (not op.condition or carried[int(op.condition.data)]):
+        given = frame.run(op.block, [*carried, *inputs[width:]])
+        carried, layer = given[:width], given[width:]
+        if layers and [y.shape for y in layer] != [y.shape for y in layers[0]]:
+            raise InputError(op.ragged)
+        layers.append(layer)
+        frame.bind(op, op.results[:width], carried)
+        frame.bind(op, op.results[width:], layer, skip=1)
+        frame.sizes[counter] = len(layers)
+    return carried + [
+        np.array([layer[position] for layer in layers], dtype_of(y)).reshape(frame.dims(shape_of(y)))
+        for position, y in enumerate(op.results[width:])
+    ]
 
 
 @_evaluate.register

@@ -14,11 +14,15 @@ class Signature:
     outputs: Sequence[str]
     dims: Mapping[str, str]
     """The model's name for each symbol that it names."""
+    grouping: str = ""
+    """If the outputs make up sequences, maps or optionals: how, as `runtime/grouping.py` reads it."""
 
     def attach(self, function: FuncOp) -> None:
         function.attributes["fl.inputs"] = ArrayAttr(map(StringAttr, self.inputs))
         function.attributes["fl.outputs"] = ArrayAttr(map(StringAttr, self.outputs))
         function.attributes["fl.dims"] = DictionaryAttr({k: StringAttr(v) for k, v in self.dims.items()})
+        if self.grouping:
+            function.attributes["fl.grouping"] = StringAttr(self.grouping)
 
     @staticmethod
     def of(function: FuncOp) -> "Signature":
@@ -33,4 +37,5 @@ class Signature:
             names("input", len(function.args)),
             names("output", len(function.function_type.outputs)),
             {symbol: cast(StringAttr, name).data for symbol, name in dims.items()},
+            cast(StringAttr, function.attributes.get("fl.grouping", StringAttr(""))).data,
         )

@@ -17,9 +17,10 @@ from fuseline.errors import InputError, ModelError
 from fuseline.ir import indexing, ops, scalars
 from fuseline.ir.attributes import TensorType, Weight
 from fuseline.ir.builder import agree, emit, require
-from fuseline.ir.dtypes import BOOL, F32, I32, I64, Array, DType
+from fuseline.ir.dtypes import BOOL, F32, I32, I64, Array, DType, long_name
 from fuseline.ir.evaluate import Frame
 from fuseline.ir.indexing import axes
+from fuseline.ir.late import is_late
 from fuseline.ir.operation import Primitive, info_of
 from fuseline.ir.symbolic import Dim, Expr, Shape, at_least, ceildiv, maximum, minimum, product, total
 
@@ -58,7 +59,7 @@ class Tensor:
         self._contents = Weight(contents)
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return f"{long_name(self.dtype)}{list(self.shape)}"
 
     @property
     def rank(self) -> int:
@@ -181,13 +182,19 @@ class Tensor:
         return self.view(shape, lambda *i: [dim for axis, dim in enumerate(i) if axis not in added])
 
     def broadcast_to(self, shape: Sequence[Dim]) -> Tensor:
-        """A symbolic dim is taken not to be one: it must equal the dim that it is broadcast to."""
+        """Unless it is late, a symbolic dim is taken not to be one: it must equal the dim that it goes to."""
         message, added = f"cannot broadcast {list(self.shape)} to {list(shape)}", len(shape) - self.rank
         require(added, message)
         for own, wanted in zip(self.shape, shape[added:], strict=True):
-            if own != 1:
+            if is_late(own):
+                agree((own - 1) * (own - wanted), 0, message)
+            elif own != 1:
                 agree(own, wanted, message)
-        return self.view(shape, lambda *i: [0 if n == 1 else i[added + a] for a, n in enumerate(self.shape)])
+
+        def position(i: Dim, own: Dim, wanted: Dim) -> Dim:
+            return 0 if own == 1 else minimum(i, own - 1) if is_late(own) and own != wanted else i
+
+        return self.view(shape, lambda *i: [*map(position, i[added:], self.shape, shape[added:])])
 
     def narrow(self, axis: int, start: Dim, length: Dim, step: int = 1) -> Tensor:
         """Elements `start`, `start + step`, ... of an axis. The caller makes sure that they exist."""
@@ -272,8 +279,17 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
                 result[axis] = extent
             elif extent not in (1, result[axis]):
                 message = f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast"
-                result[axis] = agree(result[axis], extent, message)
+                result[axis] = _broadcast_dim(result[axis], extent, message)
     return tuple(result)
+
+
+def _broadcast_dim(first: Dim, second: Dim, message: str) -> Dim:
+    """Either may turn out to be one, if it is late. `broadcast_to` checks those."""
+    if not is_late(first, second):
+        return agree(first, second, message)
+    return (
+        maximum(first, second) if is_late(first) and is_late(second) else second if is_late(first) else first
+    )
 
 
 def apply(function: str, *operands: Operand) -> Tensor:

@@ -17,10 +17,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsTerminator
 
 from fuseline.ir import ops
+from fuseline.ir.control import RegionOp
 from fuseline.ir.kernels import EmptyOp, InsertOp, Stage, StoreOp
 from fuseline.ir.operation import Primitive, size_of, users_of
+from fuseline.ir.rewriting import host_blocks
 from fuseline.ir.stages import ANCHORS, SOLITARY, is_stored, is_transparent
-from fuseline.passes.rewriting import host_blocks
 
 DEEPEST_STAGE = 48
 """In operations. It bounds the code in one loop, and the recursion that emits it."""
@@ -72,7 +73,7 @@ def _store_operands(op: Operation) -> None:
     """Gives the operation whole buffers. Each that a block returns is its own."""
     returned: set[SSAValue] = set()
     for position, value in enumerate(op.operands):
-        fresh = isinstance(value.owner, Stage) and value not in returned
+        fresh = isinstance(value.owner, Stage | RegionOp) and value not in returned
         if not fresh if op.has_trait(IsTerminator) else not is_stored(value):
             store = StoreOp.make([value], [value.type])
             Rewriter.insert_op(store, InsertPoint.before(op))
@@ -146,7 +147,7 @@ def _drop_copies(block: Block) -> None:
         return any(user.has_trait(IsTerminator) for user in users_of(value))
 
     def is_needed(copy: StoreOp) -> bool:
-        is_ours = isinstance(copy.source.owner, Stage) and copy.source.owner.parent is block
+        is_ours = isinstance(copy.source.owner, Stage | RegionOp) and copy.source.owner.parent is block
         if any(isinstance(user, InsertOp) and user.target is copy.result for user in users_of(copy.result)):
             return not (is_ours and copy.source.has_one_use())
         return is_returned(copy.result) and not (is_ours and not is_returned(copy.source))

@@ -2,25 +2,31 @@
 
 Buffers are packed at typical sizes, which settles which lies above which. Each offset is then the highest end
 among the buffers below that are alive at the same time, and so holds for all values of the symbols.
+Buffers whose size depends on data get slots instead, which the run fills as it learns their sizes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, count
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.traits import IsTerminator
 
 from fuseline.ir import stages
 from fuseline.ir.attributes import DimAttr
+from fuseline.ir.buffers import first_version, previous_version, slot_offset, writer
+from fuseline.ir.control import LoopOp, RegionOp, ceilings
 from fuseline.ir.dialect import functions
 from fuseline.ir.indexing import axes, estimate, flatten
 from fuseline.ir.kernels import ARENA, ELSEWHERE, THREADS, EmptyOp, KernelOp, Stage
-from fuseline.ir.operation import bytes_of, dtype_of, size_of
+from fuseline.ir.late import is_late
+from fuseline.ir.operation import bytes_of, dtype_of, shape_of, size_of
 from fuseline.ir.symbolic import Dim, maximum, minimum, nonnegative, round_up, substitute
 
 ALIGNMENT = 64
@@ -33,6 +39,7 @@ class _Buffer:
     first: int
     last: int
     """The steps during which it is alive, both included."""
+    is_late: bool = False
     is_output: bool = False
     offset: Dim = ELSEWHERE
     neighbours: list[_Buffer] = field(default_factory=list)
@@ -132,43 +139,90 @@ def _plan_scratch(kernel: KernelOp) -> Dim:
     return size
 
 
-def _plan(function: FuncOp) -> None:
-    steps = list(function.body.block.ops)
-    last_use = {operand: step for step, op in enumerate(steps) for operand in op.operands}
-    returned = set(steps[-1].operands)
-    homes: dict[SSAValue, _Buffer] = {}
-    scratch: dict[Operation, tuple[_Buffer, Dim]] = {}
+def _assign_slots(buffers: Sequence[_Buffer]) -> None:
+    """Buffers that are never alive together share one, and it grows to the largest of them."""
+    busy_until: list[int] = []
+    for buffer in sorted(buffers, key=lambda buffer: buffer.first):
+        slot = next((slot for slot, last in enumerate(busy_until) if last < buffer.first), len(busy_until))
+        busy_until[slot : slot + 1] = [buffer.last]
+        buffer.offset = slot_offset(slot)
 
-    def reused(kernel: KernelOp, stage: Stage, result: SSAValue, step: int) -> _Buffer | None:
-        for operand, argument in zip(kernel.inputs, kernel.block.args, strict=True):
-            if argument is stages.overwritten(stage):
-                return homes[operand]
-        if stages.overwritten(stage) or result in returned:
+
+def _spans(block: Block, clock: Iterator[int]) -> Iterator[tuple[Operation, int, int]]:
+    """Each step with when it begins and ends. The steps of a branch or a loop fall in between."""
+    for op in block.ops:
+        first = next(clock)
+        inner = [span for b in op.blocks for span in _spans(b, clock)] if isinstance(op, RegionOp) else []
+        yield op, first, next(clock) if inner else first
+        yield from inner
+
+
+class _Plan:
+    def __init__(self, function: FuncOp) -> None:
+        self.spans = list(_spans(function.body.block, count()))
+        self.last_use = {operand: last for op, _, last in self.spans for operand in op.operands}
+        # The caller cannot provide an output whose size is late.
+        self.yielded = {
+            first_version(value)
+            for op, _, _ in self.spans
+            if op.has_trait(IsTerminator)
+            for value in op.operands
+            if op.parent_op() is not function or not is_late(*shape_of(value))
+        }
+        self.ceilings = ceilings(function)
+        self.homes: dict[SSAValue, _Buffer] = {}
+        self.private: dict[Operation, list[_Buffer]] = {}
+        """What a step needs only while it runs: a kernel's scratch, or a loop's spares."""
+        self.scratch: dict[Operation, Dim] = {}
+        for op, first, last in self.spans:
+            if isinstance(op, KernelOp | EmptyOp | RegionOp):
+                self._add(op, first, last)
+
+    def _add(self, op: KernelOp | EmptyOp | RegionOp, first: int, last: int) -> None:
+        for result in op.results:
+            new = self._buffer(bytes_of(result), first, last, is_output=result in self.yielded)
+            home = self.homes[result] = self._reused(result, first) or new
+            home.last = self.last_use.get(result, last + 1)
+        if isinstance(op, LoopOp):
+            self.private[op] = [
+                self._buffer(bytes_of(result), first, last) for result in op.results[: op.width]
+            ]
+        if isinstance(op, KernelOp) and (size := _plan_scratch(op)) != 0:
+            size = substitute(size, self.ceilings)
+            workers = THREADS if is_late(op.tile_count) else minimum(THREADS, op.tile_count)
+            self.scratch[op], self.private[op] = size, [self._buffer(size * workers, first, last)]
+
+    def _buffer(self, size: Dim, first: int, last: int, is_output: bool = False) -> _Buffer:
+        size = round_up(substitute(size, self.ceilings), ALIGNMENT)
+        return _Buffer(size, first, last, is_late(size), is_output)
+
+    def _reused(self, result: OpResult, step: int) -> _Buffer | None:
+        if (previous := previous_version(result)) is not None:
+            return self.homes[previous]
+        kernel, stage = result.op, writer(result)
+        if not isinstance(kernel, KernelOp) or stage is None or result in self.yielded:
             return None
         for operand, argument in zip(kernel.inputs, kernel.block.args, strict=True):
             # A buffer that another result has taken lives past this step.
-            if operand in homes and homes[operand].last == step and _can_overwrite(kernel, stage, argument):
-                return homes[operand]
+            home = self.homes.get(operand)
+            if home and home.last == step and _can_overwrite(kernel, stage, argument):
+                return home if home.is_late == is_late(substitute(size_of(result), self.ceilings)) else None
         return None
 
-    for step, op in enumerate(steps):
-        if not isinstance(op, KernelOp | EmptyOp):
-            continue
-        for position, result in enumerate(op.results):
-            stage = op.yielded[position].owner if isinstance(op, KernelOp) else None
-            home = isinstance(op, KernelOp) and isinstance(stage, Stage) and reused(op, stage, result, step)
-            home = homes[result] = home or _Buffer(round_up(bytes_of(result), ALIGNMENT), step, step)
-            home.last, home.is_output = last_use.get(result, step + 1), result in returned
-        if isinstance(op, KernelOp) and (size := _plan_scratch(op)) != 0:
-            scratch[op] = _Buffer(size * minimum(THREADS, op.tile_count), step, step), size
-
-    buffers = [buffer for buffer in dict.fromkeys(homes.values()) if not buffer.is_output]
-    function.attributes[ARENA] = DimAttr(_pack([*buffers, *(buffer for buffer, _ in scratch.values())]))
-    for op in steps:
-        if isinstance(op, KernelOp | EmptyOp):
-            op.set(offsets=[homes[result].offset for result in op.results])
-        if isinstance(op, KernelOp) and op in scratch:
-            op.set(scratch=[scratch[op][0].offset, scratch[op][1]])
+    def settle(self) -> Dim:
+        """Sets all offsets, and gives the size of the arena."""
+        every = [*dict.fromkeys(self.homes.values()), *chain.from_iterable(self.private.values())]
+        _assign_slots([buffer for buffer in every if buffer.is_late and not buffer.is_output])
+        arena = _pack([buffer for buffer in every if not buffer.is_late and not buffer.is_output])
+        for op, _, _ in self.spans:
+            private = [buffer.offset for buffer in self.private.get(op, ())]
+            if isinstance(op, KernelOp | EmptyOp | RegionOp):
+                op.set(offsets=[self.homes[result].offset for result in op.results])
+            if isinstance(op, LoopOp):
+                op.set(spares=private)
+            if isinstance(op, KernelOp) and private:
+                op.set(scratch=[*private, self.scratch[op]])
+        return arena
 
 
 @dataclass(frozen=True)
@@ -179,4 +233,4 @@ class PlanArena(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
-            _plan(function)
+            function.attributes[ARENA] = DimAttr(_Plan(function).settle())

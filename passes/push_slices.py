@@ -19,7 +19,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuseline.ir import ops
 from fuseline.ir.builder import building
-from fuseline.ir.control import Binder
+from fuseline.ir.control import Binder, is_planned
 from fuseline.ir.indexing import apply, axes, estimate, flatten, unflatten
 from fuseline.ir.operation import Primitive, shape_of, sources_of, users_of
 from fuseline.ir.rewriting import host_blocks, rebuild, store
@@ -85,6 +85,7 @@ class _Pusher:
     def __init__(self, block: Block) -> None:
         self.places: dict[Operation, float] = {op: place for place, op in enumerate(block.ops)}
         self.binders = {name: op for op in block.ops if isinstance(op, Binder) for name in op.bound}
+        self.checks = [op for op in block.ops if isinstance(op, ops.CheckOp) and not is_planned(op)]
         # From the last operation to the first, so that each has heard from all its users.
         for op in list(reversed(block.ops)):
             if isinstance(op, ops.MapOp | ops.ReduceOp | ops.ContractOp | ops.GatherOp):
@@ -93,7 +94,9 @@ class _Pusher:
                 Rewriter.erase_op(op)
 
     def _push(self, op: Primitive) -> None:
-        views = [user for user in users_of(op.result) if isinstance(user, ops.ViewOp)]
+        views = [
+            user for user in users_of(op.result) if isinstance(user, ops.ViewOp) and user.parent is op.parent
+        ]
         if not views or len(views) < len(users_of(op.result)):
             return
         slices = [_needed(views, axis, extent) for axis, extent in enumerate(op.shape)]
@@ -103,10 +106,13 @@ class _Pusher:
             with self._building_after(op, op):
                 op.result.replace_all_uses_with(store(rebuild(op, *map(Tensor, op.operands))).value)
             return
-        # The work has to wait for any size that the run finds out only later.
+        # The work has to wait for any size that the run finds out only later, and for any check on it.
+        end = max(self.places.get(view, math.inf) for view in views)
+        checks = [check for check in self.checks if self.places[check] < end]
         symbols = names(*(dim for part in slices if part for dim in (part.length, part.position)))
         last = max(
-            [op, *(self.binders[name] for name in symbols & self.binders.keys())], key=self.places.__getitem__
+            [op, *checks, *(self.binders[name] for name in symbols & self.binders.keys())],
+            key=self.places.__getitem__,
         )
         if any(self.places.get(view, math.inf) <= self.places[last] for view in views):
             return

@@ -9,10 +9,14 @@ status k, which stands for `Program.failures[k - 1]`.
 `dims` holds the value of each of `Program.dims`. `plan` checks them and fills `sizes` as `Size` describes.
 `run` may follow only a `plan` that succeeded for the same dims and threads. Tensors are dense and row-major,
 and aligned to their element size. Programs hold no mutable globals and no addresses of their process.
+
+An output whose shape depends on data has `LATE` among its planned dims. `run` then sets its entry of
+`outputs` to memory from `allocate`, and appends its whole shape to `dims`, which must have room for that.
 """
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +32,23 @@ CANCELLED = -1
 OUT_OF_MEMORY = -2
 HOST_FAILED = -3
 
+LATE = -1
+
+STRING = np.dtype([("string", np.uint64)])
+"""What native code has in place of a string: its number in a table that the run keeps."""
+
+Kind: TypeAlias = tuple[np.dtype[np.generic], int]
+"""An element type and a rank."""
+
+
+def outer_type(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
+    """As callers see it. To them, strings are objects."""
+    return np.dtype(object) if dtype == STRING else dtype
+
+
+def inner_type(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
+    return STRING if dtype.kind == "O" else dtype
+
 
 class Context(IntEnum):
     """The pointer-sized fields of a context, in order. Its owner may keep more behind them."""
@@ -42,12 +63,13 @@ class Context(IntEnum):
     Tasks that run at the same time have different workers, and each is below `min(count, threads)`."""
     ALLOCATE = 3
     """`void *(*)(Context *, int64_t slot, int64_t bytes)`: memory whose size depends on data, or null.
-    It lasts until the same slot is asked for again, or the caller has read the outputs."""
+    Asking for a slot again may move it, and keeps its contents. It lasts until the outputs are read."""
     HOST = 4
-    """`int32_t (*)(Context *, int64_t step, int64_t *dims, void **inputs, void **outputs)`: runs a step
-    that is not native code."""
+    """`int32_t (*)(Context *, int64_t step, int64_t *dims, void **inputs, void **outputs)`: runs one of
+    `Program.host_steps`, and gives a status. `dims` holds the inputs' shapes, and receives the results'
+    behind them. `outputs` receives the results' addresses, which hold until the step runs again."""
     CANCEL = 5
-    """`const volatile int32_t *`: loops end with `CANCELLED` once it is not zero."""
+    """`int32_t (*)(Context *)`: loops ask on each iteration, and end with `CANCELLED` unless it is zero."""
 
 
 class Size(IntEnum):
@@ -88,6 +110,17 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class HostStep:
+    source: str
+    """The model's node, for messages."""
+    function: str
+    settings: str
+    """A JSON object."""
+    inputs: tuple[Kind, ...]
+    outputs: tuple[Kind, ...]
+
+
+@dataclass(frozen=True)
 class Program:
     """All that it takes to run a compiled model."""
 
@@ -99,3 +132,8 @@ class Program:
     dims: tuple[tuple[Axis, ...], ...]
     """For each entry of `dims`, the axes that must all have its size."""
     failures: tuple[Failure, ...]
+    slots: int = 0
+    """How many `allocate` is asked for."""
+    host_steps: tuple[HostStep, ...] = ()
+    grouping: str = ""
+    """If the outputs make up sequences, maps or optionals: how, as `Grouping` reads it."""

@@ -18,6 +18,7 @@ from fuseline.runtime.cpython import Array, Convention, Method, Object, api
 from fuseline.runtime.machine import Library, Machine
 from fuseline.runtime.pool import pool
 from fuseline.runtime.record import WORD, Record
+from fuseline.runtime.services import Private, services
 from fuseline.runtime.table import OPEN, AxisField, Field, Table, TensorField
 
 DECLINED = -128
@@ -119,6 +120,8 @@ def _table(receiver: Value) -> Record:
 def _hand_over(code: Function, status: Value, caller: str) -> None:
     """Returns what the slow path does. Binding it as a method puts the status before the arguments."""
     receiver, *arguments = code.arguments
+    with code.when(~api(code, "PyErr_Occurred").is_null()):  # A signal's handler has raised.
+        code.finish(0)
     number = api(code, "PyLong_FromSsize_t", status.to(I64))
     with code.when(~number.is_null()):
         bound = api(code, "PyMethod_New", Object(receiver).tuple_items().pointer(1), number.base)
@@ -155,6 +158,10 @@ def _evaluate(code: Function) -> None:
         code.store(status, code.call(table.pointer(Field.RUN), I32, *arguments))
         code.call(code.constant(pool().release).to(POINTER), None, context.base)
 
+    with code.when(code.load(status, I32).equals(abi.CANCELLED)):
+        workspace.release()
+        results.release()
+        code.finish(abi.CANCELLED)
     returned = api(code, "PyObject_CallOneArg", table.pointer(Field.RETURN_WORKSPACE), workspace.base)
     workspace.release()
     _require_memory(returned, results)
@@ -244,18 +251,18 @@ def _take_workspace(code: Function, table: Record, size: Value) -> Array:
 
 
 def _context(code: Function, table: Record, workspace: Array) -> Record:
-    code.store(cancel := code.stack(1, I32), code.constant(0, I32))
-    fields: dict[Context, Operand] = {
+    fields: dict[int, Operand] = {
         Context.WORKSPACE: (workspace.data().to(I64) + (abi.ALIGNMENT - 1)) & -abi.ALIGNMENT,
         Context.THREADS: table[Field.THREADS],
         Context.PARALLEL_FOR: pool().parallel_for,
         Context.ALLOCATE: 0,
         Context.HOST: 0,
-        Context.CANCEL: cancel,
+        Context.CANCEL: services().cancel,
+        Private.TICK: 0,
     }
-    context = Record(code.stack(len(Context), I64))
-    for field in Context:
-        context[field] = fields[field]
+    context = Record(code.stack(len(fields), I64))
+    for field, value in fields.items():
+        context[field] = value
     return context
 
 

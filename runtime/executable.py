@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 from fuseline.errors import AssumptionError, FuselineError, InputError, OptionError
 from fuseline.runtime import abi, inputs
-from fuseline.runtime.abi import Program, Size
+from fuseline.runtime.abi import Program, Size, TensorSpec
+from fuseline.runtime.driver import Driver, needs_driver
 from fuseline.runtime.entry import DECLINED, builtin
+from fuseline.runtime.grouping import Grouping
 from fuseline.runtime.inputs import Array, UnknownInputError
 from fuseline.runtime.table import Table
 
@@ -39,11 +42,19 @@ class Executable:
         if threads < 1:
             raise OptionError(f"threads must be at least 1, but is {threads}.")
         self.program, self.threads = program, threads
-        self.inputs, self.outputs = program.inputs, program.outputs
-        self._table = Table(program, threads)
-        slow_path = _SlowPath(program, builtin("run", self._table, _status), fallback)
-        self.run = builtin("run", self._table, slow_path.run)
-        self.__call__ = builtin("call", self._table, slow_path.call)
+        grouping = Grouping(program.grouping) if program.grouping else None
+        self.inputs = program.inputs
+        self.outputs = grouping.specs(program.outputs) if grouping else program.outputs
+        self._table = table = Table(program, threads)
+        retry = Driver(program, table) if needs_driver(program) else builtin("run", table, _status)
+        slow_path = _SlowPath(program, self.outputs, retry, grouping or list, fallback)
+        if grouping or needs_driver(program):
+            self.run, self.__call__ = partial(slow_path.run, DECLINED), partial(slow_path.call, DECLINED)
+        else:
+            self.run, self.__call__ = (
+                builtin("run", table, slow_path.run),
+                builtin("call", table, slow_path.call),
+            )
 
     def workspace_bytes(self, feeds: Mapping[str, object]) -> int:
         """The memory that a call with these feeds needs, beside its inputs and outputs."""
@@ -62,8 +73,10 @@ class _SlowPath:
     """
 
     program: Program
+    outputs: Sequence[TensorSpec]
     retry: Callable[..., list[Array] | int]
-    """The native `run` again, but giving the status where it would come here."""
+    """The native `run` again, or else the driver. It gives the status where it would come here."""
+    grouped: Callable[[list[Array]], list[Array]]
     fallback: Fallback | None
 
     def call(self, status: int, /, *arrays: object, **named: object) -> Array | tuple[Array, ...]:
@@ -78,9 +91,9 @@ class _SlowPath:
         input_feed: Mapping[str, object],
         run_options: object = None,
     ) -> list[Array]:
-        positions = inputs.output_positions(self.program.outputs, output_names)
+        positions = inputs.output_positions(self.outputs, output_names)
         try:
-            outputs = self._outputs(status, input_feed)
+            outputs = self.grouped(self._outputs(status, input_feed))
         except (AssumptionError, UnknownInputError) as error:
             if self.fallback is None:
                 raise

@@ -98,6 +98,11 @@ def _convert(spec: TensorSpec, value: object) -> Array:
         return refusal(f"{_type(array.dtype, array.shape)}: {reason}")
 
     kind = _kind(spec.dtype)
+    if spec.dtype == object:
+        try:
+            array = np.fromiter(map(_text, array.flat), object).reshape(array.shape)
+        except (TypeError, UnicodeError) as error:
+            raise mismatch(str(error)) from None
     if _kind(array.dtype) != kind:
         raise mismatch(f"only {kind} are converted to {spec.dtype.name}")
     if array.ndim != len(spec.shape):
@@ -115,6 +120,12 @@ def _convert(spec: TensorSpec, value: object) -> Array:
         raise mismatch(f"the value {misfit} does not fit")
     with np.errstate(over="ignore"):
         return values.astype(spec.dtype, order="C")
+
+
+def _text(element: object) -> str:
+    if not isinstance(element, str | bytes):
+        raise TypeError(f"{element!r} is not a string")
+    return element.decode() if isinstance(element, bytes) else str(element)
 
 
 def _as_array(value: Any) -> Array:
@@ -137,7 +148,8 @@ def _misfit(array: Array, dtype: np.dtype[Any]) -> int | None:
 
 
 def _type(dtype: np.dtype[Any], shape: Iterable[int | str | None]) -> str:
-    return f"{dtype.name}[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+    name = "string" if dtype.kind == "O" else dtype.name
+    return f"{name}[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
 def _describe(specs: Iterable[TensorSpec]) -> str:

@@ -7,14 +7,11 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from fuseline.errors import UnsupportedError
 from fuseline.frontends.onnx.interface import fed_inputs
 from fuseline.ir.dtypes import Array
 from tests.support import Feeds, assert_same, run_compiled, run_evaluator
 
 MODELS = sorted(Path(__file__).with_name("cases").glob("*/model.onnx"))
-
-REFUSED = {"loop-swaps-state-reads-outer-value": "Loop", "old-model-initializers-listed-as-inputs": "If"}
 
 
 def stored(model: Path, kind: str) -> list[Array]:
@@ -28,8 +25,4 @@ def stored(model: Path, kind: str) -> list[Array]:
 def test_case(model: Path, run: Callable[[Path, Feeds], list[Array]]) -> None:
     names = [value.name for value in fed_inputs(onnx.load(model).graph)]
     feeds = dict(zip(names, stored(model, "input"), strict=True))
-    if operator := REFUSED.get(model.parent.name):
-        with pytest.raises(UnsupportedError, match=operator):
-            run(model, feeds)
-    else:
-        assert_same(run(model, feeds), stored(model, "output"))
+    assert_same(run(model, feeds), stored(model, "output"))

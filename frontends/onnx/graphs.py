@@ -1,7 +1,9 @@
 """The structure of a graph: which nodes its outputs need, and in what order."""
 
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Sequence
 from heapq import heappop, heappush
+from typing import Any
 
 from onnx import GraphProto, NodeProto
 
@@ -32,10 +34,12 @@ def reads(node: NodeProto) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def schedule(nodes: Sequence[NodeProto], given: Collection[str], outputs: Sequence[str]) -> list[NodeProto]:
+def schedule(
+    nodes: Sequence[NodeProto], given: ChainMap[str, Any], outputs: Sequence[str]
+) -> list[NodeProto]:
     """The nodes that the outputs need, each after those that it reads, and otherwise as they are listed."""
     nodes = list(nodes)
-    producers = _producers(nodes, given)
+    producers = _producers(nodes, given.maps[0])  # A subgraph may hide a name from around it.
 
     def sources(names: Sequence[str], reader: str) -> set[int]:
         if missing := [name for name in names if name not in producers and name not in given]:

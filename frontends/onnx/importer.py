@@ -1,7 +1,10 @@
 """Turns an ONNX graph into a function of the dialect, one node at a time."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import count
 
 from onnx import FunctionProto, GraphProto, NodeProto
 from xdsl.dialects.builtin import ModuleOp
@@ -11,18 +14,20 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 import fuseline.frontends.onnx.operators  # noqa: F401
 from fuseline.errors import ModelError, UnsupportedError
 from fuseline.frontends.onnx import graphs, interface, limits, nodes, registry, schemas
-from fuseline.frontends.onnx.deciding import Unspecialised, computed
+from fuseline.frontends.onnx.containers import Datum, flattened
+from fuseline.frontends.onnx.deciding import Unspecialised, computed, depends_on_data, is_small
 from fuseline.frontends.onnx.interface import Shapes
 from fuseline.frontends.onnx.loading import Loadable, Source, load
 from fuseline.frontends.onnx.refusals import Site, refusal
-from fuseline.frontends.onnx.scopes import Attributes, Scope, Unknown, Value, domain_of
-from fuseline.frontends.onnx.tensors import read_sparse, read_tensor
+from fuseline.frontends.onnx.scopes import Attributes, Scope, Subgraph, Unknown, Value, domain_of
+from fuseline.frontends.onnx.tensors import read_sparse, read_tensor, stored
 from fuseline.ir.attributes import TensorType
-from fuseline.ir.builder import building
+from fuseline.ir.builder import building, inserter
 from fuseline.ir.dtypes import Array
-from fuseline.ir.operation import shape_of
+from fuseline.ir.late import is_late_name, numbering
+from fuseline.ir.operation import dtype_of, shape_of
 from fuseline.ir.signature import Signature
-from fuseline.ir.symbolic import Undecided
+from fuseline.ir.symbolic import Undecided, names
 from fuseline.ir.tensor import NotConstant, Tensor
 
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
@@ -41,7 +46,12 @@ def import_model(
     become arguments although they have initializers.
     """
     importer = _Importer(source if isinstance(source, Source) else load(source))
-    return ModuleOp([importer.main(shapes or {}, values or {}, overridden)])
+    with numbering(), building(importer.block.add_op):
+        return ModuleOp([importer.main(shapes or {}, values or {}, overridden)])
+
+
+class _Incomplete(Exception):
+    """A subgraph needs a value that could not be imported. The cause has been noted."""
 
 
 class _Importer:
@@ -52,6 +62,7 @@ class _Importer:
         self.arguments: dict[SSAValue, str] = {}
         self.refused: list[tuple[Site | str, str]] = []
         self.wanted: list[Unspecialised] = []
+        self.visits = count()
 
     def main(self, shapes: Shapes, values: Mapping[str, Array], overridden: Collection[str]) -> FuncOp:
         model = self.source.proto
@@ -65,8 +76,17 @@ class _Importer:
         if self.refused:
             raise refusal(model, self.refused)
         if self.wanted:
-            raise Unspecialised(str(self.wanted[0]), [name for want in self.wanted for name in want.values])
-        return self._function({y.name: x for y, x in zip(model.graph.output, results, strict=True)})
+            raise self._last_resort(want, values) if (want := _merged(self.wanted)).late else want
+        return self._function([(y.name, x) for y, x in zip(model.graph.output, results, strict=True)])
+
+    def _last_resort(self, want: Unspecialised, values: Collection[str]) -> Exception:
+        """A late symbol may yet follow from the inputs' shapes, or else from small integers among them."""
+        if any(names(*shape_of(argument)) for argument in self.arguments):
+            return want
+        whole = (name for x, name in self.arguments.items() if is_small(x) and dtype_of(x).kind in "biu")
+        if untried := [name for name in whole if name not in values]:
+            return Unspecialised(str(want), untried)
+        return UnsupportedError(f"fuseline cannot compile this model: {want}.")
 
     def _argument(self, port: interface.Port) -> SSAValue:
         if port.shape is None:
@@ -76,17 +96,17 @@ class _Importer:
         self.arguments[argument] = port.name
         return argument
 
-    def _function(self, results: Mapping[str, Value]) -> FuncOp:
-        outputs, returned = [output.name for output in self.source.proto.graph.output], []
-        for name in outputs:
-            if not isinstance(result := results[name], Tensor):
-                raise ModelError(f"Output {name!r} has no value.")
-            with building(self.block.add_op):
-                returned.append(result.value)
+    def _function(self, results: Sequence[tuple[str, Value]]) -> FuncOp:
+        if missing := [name for name, result in results if not isinstance(result, Datum)]:
+            raise ModelError(f"Output {missing[0]!r} has no value.")
+        outputs, grouping = flattened([(name, y) for name, y in results if isinstance(y, Datum)])
+        returned = [y.value for _, y in outputs]
         self.block.add_op(ReturnOp(*returned))
         function = FuncOp("main", (self.block.arg_types, [y.type for y in returned]), Region(self.block))
         dims = {symbol: name for name, symbol in self.symbols.named.items()}
-        Signature(list(self.arguments.values()), outputs, dims).attach(function)
+        Signature(list(self.arguments.values()), [name for name, _ in outputs], dims, grouping).attach(
+            function
+        )
         return function
 
     @contextmanager
@@ -107,12 +127,33 @@ class _Importer:
         for dense in graph.initializer:
             if dense.name not in fed:
                 with self._defining(scope, "initializer", dense.name):
-                    scope.values[dense.name] = Tensor(read_tensor(dense, self.source))
+                    scope.values[dense.name] = stored(read_tensor(dense, self.source))
         for sparse in graph.sparse_initializer:
             if sparse.values.name not in fed:
                 with self._defining(scope, "initializer", sparse.values.name):
-                    scope.values[sparse.values.name] = Tensor(read_sparse(sparse, self.source))
+                    scope.values[sparse.values.name] = stored(read_sparse(sparse, self.source))
         return self._body(graph.node, [output.name for output in graph.output], scope)
+
+    def _subgraph(self, graph: GraphProto, scope: Scope) -> Subgraph:
+        def build(inputs: Sequence[Datum]) -> list[Datum]:
+            if len(inputs) != len(graph.input):
+                raise ModelError(f"its subgraph has {len(graph.input)} inputs, and must have {len(inputs)}")
+            given: dict[str, Value] = {formal.name: x for formal, x in zip(graph.input, inputs, strict=True)}
+            # What the subgraph wants goes to its node, which may know another way.
+            outer, self.wanted = self.wanted, []
+            try:
+                results = self._graph(graph, replace(scope, values=scope.values.new_child(given)))
+            finally:
+                wanted, self.wanted = self.wanted, outer
+            if wanted:
+                raise _merged(wanted)
+            if None in results:
+                raise ModelError("an output of its subgraph has no value")
+            if len(known := [y for y in results if isinstance(y, Datum)]) < len(results):
+                raise _Incomplete
+            return known
+
+        return Subgraph(len(graph.output), build)
 
     def _body(self, body: Sequence[NodeProto], outputs: Sequence[str], scope: Scope) -> list[Value]:
         for node in graphs.schedule(body, scope.values, [name for name in outputs if name]):
@@ -126,11 +167,21 @@ class _Importer:
 
     def _node(self, site: Site, scope: Scope) -> Sequence[Value] | None:
         """A value for each output that has a name, or None if they stay unknown."""
+        if next(self.visits) > limits.MOST_NODES:
+            raise ModelError(f"The model's loops expand past the limit of {limits.MOST_NODES:,} nodes.")
         try:
-            with building(self._insert, [site.name]):
+            with building(partial(_insert, inserter()), [site.name]):
                 return self._results(site, scope)
+        except _Incomplete:
+            pass
         except Undecided as error:
-            self.wanted.append(Unspecialised(f"at node {site.name!r}, {error}"))
+            late = any(map(is_late_name, error.symbols))
+            reason = (
+                f"the structure of {site.describe()} depends on data"
+                if late
+                else f"at node {site.name!r}, {error}"
+            )
+            self.wanted.append(Unspecialised(reason, late=late))
         except Unspecialised as want:
             self.wanted.append(want)
         except UnsupportedError as error:
@@ -140,11 +191,6 @@ class _Importer:
         except _MALFORMED as error:
             raise ModelError(f"Node {site.describe()}: it is malformed ({error}).") from error
         return None
-
-    def _insert(self, op: Operation) -> None:
-        for result in op.results:
-            limits.check_shape(shape_of(result))
-        self.block.add_op(op)
 
     def _results(self, site: Site, scope: Scope) -> Sequence[Value] | None:
         """By the model's own function, or else by a formula, or else by the body that the standard gives."""
@@ -166,14 +212,31 @@ class _Importer:
                 return self._call(schema.body(node, inputs, attributes), schema.defaults, site, scope)
         assert operator
         context = {"outputs": len(node.output), "opset": site.opset}
-        keywords = nodes.keywords(operator.formula, attributes, context, schema, self.source)
+        read = partial(
+            nodes.attribute_value, source=self.source, subgraph=partial(self._subgraph, scope=scope)
+        )
+        keywords = nodes.keywords(operator.formula, attributes, context, schema, read)
         while True:
             try:
                 return nodes.apply(operator, schema, inputs, keywords, node.output)
             except NotConstant as error:
-                inputs = computed(error.tensor, inputs, self.arguments, site.name)
+                if operator.formula in registry.ON_DATA and depends_on_data(error.tensor, self.arguments):
+                    operator = replace(operator, formula=registry.ON_DATA[operator.formula])
+                else:
+                    inputs = computed(error.tensor, inputs, self.arguments, site.name, node.op_type)
 
     def _call(self, function: FunctionProto, defaults: Attributes, site: Site, scope: Scope) -> list[Value]:
         inner = scope.entering(function, site.node, site.inputs, defaults)
         used = zip(function.output, site.node.output, strict=False)
         return self._body(function.node, [formal if name else "" for formal, name in used], inner)
+
+
+def _insert(insert: Callable[[Operation], object], op: Operation) -> None:
+    for result in op.results:
+        limits.check_shape(shape_of(result))
+    insert(op)
+
+
+def _merged(wanted: Sequence[Unspecialised]) -> Unspecialised:
+    values = [name for want in wanted for name in want.values]
+    return Unspecialised(str(wanted[0]), values, late=all(want.late for want in wanted))

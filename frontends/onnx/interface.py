@@ -6,10 +6,11 @@ from itertools import count
 from numbers import Integral
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from fuseline.errors import ModelError, OptionError, UnsupportedError
-from fuseline.frontends.onnx import graphs, limits
+from fuseline.frontends.onnx import containers, graphs, limits
 from fuseline.frontends.onnx.tensors import element_type
 from fuseline.ir.dtypes import DType
 from fuseline.ir.indexing import is_axis_name
@@ -22,7 +23,7 @@ _RESERVED = ("threads", "floordiv", "mod", "min", "max")
 
 
 class Port(NamedTuple):
-    """An input or an output. A dim is a size, a name or None, and a shape is None if its rank is open."""
+    """An input or an output. A dim is a size, a name or None. An open rank or a container has no shape."""
 
     name: str
     dtype: DType
@@ -32,6 +33,9 @@ class Port(NamedTuple):
 def port(value: ValueInfoProto) -> Port:
     if (kind := value.type.WhichOneof("value")) is None:
         raise ModelError("it has no type")
+    if containers.is_container(value.type):
+        containers.contents(value.type)  # For its refusals.
+        return Port(value.name, np.dtype(object), None)
     if kind != "tensor_type":
         raise UnsupportedError(f"{kind.removesuffix('_type').replace('_', ' ')} values are not supported")
     return Port(value.name, element_type(value.type.tensor_type.elem_type), _declared_shape(value.type))

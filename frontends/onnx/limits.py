@@ -13,6 +13,8 @@ MOST_NESTING = 32
 """Of calls of functions. Protobuf holds subgraphs to about as many levels."""
 MOST_NODES = 2**20
 """After every call of a function is replaced with its body."""
+MOST_UNROLLED = 2**12
+"""Iterations of a loop that must be unrolled, and parts of a tensor that is split into a sequence."""
 MOST_SPARSE_ELEMENTS = 2**28
 """In a sparse tensor, zeros included: it is made dense."""
 MOST_DECIDING_ELEMENTS = 2**12

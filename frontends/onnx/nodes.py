@@ -6,12 +6,14 @@ from functools import cache
 from itertools import zip_longest
 from typing import Any
 
-from onnx import AttributeProto, TensorProto, helper
+from onnx import AttributeProto, GraphProto, TensorProto, helper
 
 from fuseline.errors import ModelError, UnsupportedError
 from fuseline.frontends.onnx import limits, registry
+from fuseline.frontends.onnx.containers import Datum
 from fuseline.frontends.onnx.loading import Source
 from fuseline.frontends.onnx.schemas import Schema
+from fuseline.frontends.onnx.scopes import Subgraph
 from fuseline.frontends.onnx.tensors import element_type, read_sparse, read_tensor
 from fuseline.ir.dtypes import F16, F32, DType
 from fuseline.ir.narrow import convert
@@ -22,7 +24,9 @@ _NARROW = (F16, element_type(TensorProto.BFLOAT16))
 _signature = cache(inspect.signature)
 
 
-def attribute_value(attribute: AttributeProto, source: Source) -> Any:
+def attribute_value(
+    attribute: AttributeProto, source: Source, subgraph: Callable[[GraphProto], Subgraph]
+) -> Any:
     match attribute.type:
         case AttributeProto.INT | AttributeProto.FLOAT | AttributeProto.INTS | AttributeProto.FLOATS:
             return helper.get_attribute_value(attribute)
@@ -31,7 +35,12 @@ def attribute_value(attribute: AttributeProto, source: Source) -> Any:
         case AttributeProto.STRINGS:
             return [text.decode(errors="replace") for text in attribute.strings]
         case AttributeProto.TENSOR:
-            return Tensor(read_tensor(attribute.t, source))
+            array = read_tensor(attribute.t, source)
+            return array if array.dtype == object else Tensor(array)
+        case AttributeProto.GRAPH:
+            return subgraph(attribute.g)
+        case AttributeProto.TYPE_PROTO:
+            return attribute.tp
         case AttributeProto.SPARSE_TENSOR:
             return Tensor(read_sparse(attribute.sparse_tensor, source))
         case AttributeProto.UNDEFINED:
@@ -45,21 +54,17 @@ def keywords(
     attributes: Mapping[str, AttributeProto],
     context: Mapping[str, int],
     schema: Schema | None,
-    source: Source,
+    read: Callable[[AttributeProto], Any],
 ) -> dict[str, Any]:
     """An attribute that the formula does not know is refused, unless it only repeats the default."""
     parameters = _signature(formula).parameters
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
     result: dict[str, Any] = {name: value for name, value in context.items() if name in parameters}
     for name, attribute in attributes.items():
-        value = attribute_value(attribute, source)
+        value = read(attribute)
         if takes_any or name in parameters:
             result[name] = value
-        elif (
-            not schema
-            or name not in schema.defaults
-            or value != attribute_value(schema.defaults[name], source)
-        ):
+        elif not schema or name not in schema.defaults or value != read(schema.defaults[name]):
             raise UnsupportedError(f"attribute {name}={value} is not supported")
     return result
 
@@ -67,31 +72,32 @@ def keywords(
 def apply(
     operator: registry.Operator,
     schema: Schema | None,
-    inputs: Sequence[Tensor | None],
+    inputs: Sequence[Datum | None],
     keywords: Mapping[str, Any],
     outputs: Sequence[str],
-) -> list[Tensor | None]:
-    narrow = next((x.dtype for x in inputs if x and x.dtype in _NARROW and operator.widens), None)
-    widened = [convert(x, F32) if x and x.dtype in _NARROW and operator.widens else x for x in inputs]
+) -> list[Datum | None]:
+    narrow = [x for x in inputs if operator.widens and isinstance(x, Tensor) and x.dtype in _NARROW]
+    widened = [convert(x, F32) if isinstance(x, Tensor) and x in narrow else x for x in inputs]
     returned = operator.formula(*widened, **keywords)
-    results: list[Tensor | None] = [returned] if isinstance(returned, Tensor) else list(returned)
+    results: list[Datum | None] = [returned] if isinstance(returned, Datum) else list(returned)
     if any(name and not result for name, result in zip_longest(outputs, results)):
         raise UnsupportedError("not all of its outputs are supported")
     results = results[: len(outputs)]
-    for result in filter(None, results):
-        limits.check_shape(result.shape)
-    if narrow is None:
+    for result in results:
+        if isinstance(result, Tensor):
+            limits.check_shape(result.shape)
+    if not narrow:
         return results
-    types = _result_types(schema, inputs, narrow, len(results))
-    return [convert(y, t) if y and y.dtype == F32 else y for y, t in zip(results, types, strict=True)]
+    pairs = zip(results, _result_types(schema, inputs, narrow[0].dtype, len(results)), strict=True)
+    return [convert(y, dtype) if isinstance(y, Tensor) and y.dtype == F32 else y for y, dtype in pairs]
 
 
 def _result_types(
-    schema: Schema | None, inputs: Sequence[Tensor | None], narrow: DType, count: int
+    schema: Schema | None, inputs: Sequence[Datum | None], narrow: DType, count: int
 ) -> list[DType]:
     """For results computed in float32: that of an input which shares their type, or else the narrow one."""
     if schema is None:
         return [narrow] * count
     formals = zip(schema.inputs(len(inputs)), inputs, strict=True)
-    bound = {formal.variable: x.dtype for formal, x in formals if x and formal.variable}
+    bound = {formal.variable: x.dtype for formal, x in formals if isinstance(x, Tensor) and formal.variable}
     return [bound.get(y.variable or "", narrow if y.takes(narrow) else F32) for y in schema.outputs(count)]

@@ -1,7 +1,8 @@
 """The table of operators. Each is a formula over `Tensor`.
 
 Inputs are positional, with None for an omitted one. Attributes are keywords with the specification's
-defaults: numbers, `str`, lists of those, or a `Tensor`. A formula that declares the keyword `outputs` is told
+defaults: numbers, `str`, lists of those, a `Tensor` or a `Subgraph`.
+A formula that declares the keyword `outputs` is told
 how many the node has, and one that declares `opset` is told the version in force. It returns a tensor or a
 sequence of them, and raises `ModelError` or `UnsupportedError` without naming the node.
 """
@@ -29,6 +30,19 @@ def onnx_op(
 ) -> Callable[[Formula], Formula]:
     def register(formula: Formula) -> Formula:
         OPERATORS.setdefault((domain, name), {})[since] = Operator(formula, widens)
+        return formula
+
+    return register
+
+
+ON_DATA: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+
+def on_data(usual: Callable[..., Any]) -> Callable[[Formula], Formula]:
+    """Registers the formula to use where the usual one asks for numbers that are computed from data."""
+
+    def register(formula: Formula) -> Formula:
+        ON_DATA[usual] = formula
         return formula
 
     return register

@@ -8,7 +8,8 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper
 
 from fuseline.errors import ModelError
-from fuseline.ir.dtypes import DType
+from fuseline.frontends.onnx.containers import Datum
+from fuseline.ir.dtypes import STRING, DType, long_name
 from fuseline.ir.symbolic import Expr, Undecided
 from fuseline.ir.tensor import Tensor
 
@@ -26,7 +27,11 @@ class Parameter:
     types: frozenset[str]
 
     def takes(self, dtype: DType) -> bool:
-        return _type_name(dtype) in self.types
+        return not self.types.isdisjoint((name := _type_name(dtype), f"optional({name})"))
+
+    @property
+    def takes_containers(self) -> bool:
+        return any(not name.startswith("tensor") for name in self.types)
 
 
 class Schema:
@@ -49,7 +54,7 @@ class Schema:
         return _repeated(self._outputs, count)
 
     def check(
-        self, inputs: Sequence[Tensor | None], attributes: Mapping[str, AttributeProto], outputs: int
+        self, inputs: Sequence[Datum | None], attributes: Mapping[str, AttributeProto], outputs: int
     ) -> None:
         counts = zip(("inputs", "outputs"), (len(inputs), outputs), self._counts, strict=True)
         for what, count, (least, most) in counts:
@@ -61,8 +66,11 @@ class Schema:
             if x is None:
                 if parameter.required:
                     raise ModelError(f"input {parameter.name} is missing")
+            elif not isinstance(x, Tensor):
+                if not parameter.takes_containers:
+                    raise ModelError(f"input {parameter.name} must be a tensor")
             elif not parameter.takes(x.dtype):
-                raise ModelError(f"input {parameter.name} cannot be {x.dtype} in this opset")
+                raise ModelError(f"input {parameter.name} cannot be {long_name(x.dtype)} in this opset")
             elif parameter.variable and bound_types.setdefault(parameter.variable, x.dtype) != x.dtype:
                 raise ModelError(f"input {parameter.name} must be {bound_types[parameter.variable]} too")
         self._check_attributes(attributes)
@@ -78,7 +86,7 @@ class Schema:
                 raise ModelError(f"attribute {name} must be {wanted.lower()}, not {given.lower()}")
 
     def body(
-        self, node: NodeProto, inputs: Sequence[Tensor | None], attributes: Mapping[str, AttributeProto]
+        self, node: NodeProto, inputs: Sequence[Datum | None], attributes: Mapping[str, AttributeProto]
     ) -> FunctionProto:
         """The newest that is no newer than the opset, or else the oldest. It imports its own opsets."""
         schema = self._schema
@@ -96,7 +104,9 @@ class Schema:
         )
         if function.ParseFromString(body):
             return function
-        if open_dims := [dim for x in inputs if x for dim in x.shape if isinstance(dim, Expr)]:
+        if open_dims := [
+            dim for x in inputs if isinstance(x, Tensor) for dim in x.shape if isinstance(dim, Expr)
+        ]:
             raise Undecided(open_dims[0])  # Some bodies are written only for known sizes.
         raise ModelError("the standard gives it no meaning for these inputs and attributes")
 
@@ -125,11 +135,15 @@ def _repeated(parameters: list[Parameter], count: int) -> list[Parameter]:
 
 @cache
 def _type_name(dtype: DType) -> str:
-    return f"tensor({TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype)).lower()})"
+    return f"tensor({TensorProto.DataType.Name(_type_code(dtype)).lower()})"
 
 
-def _type_proto(x: Tensor | None) -> TypeProto:
-    if x is None:
+def _type_code(dtype: DType) -> int:
+    return TensorProto.STRING if dtype == STRING else helper.np_dtype_to_tensor_dtype(dtype)
+
+
+def _type_proto(x: Datum | None) -> TypeProto:
+    if not isinstance(x, Tensor):
         return TypeProto()
     shape = [dim if isinstance(dim, int) else str(dim) for dim in x.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+    return helper.make_tensor_type_proto(_type_code(x.dtype), shape)

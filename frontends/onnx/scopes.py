@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -11,7 +11,7 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorS
 
 from fuseline.errors import ModelError, UnsupportedError
 from fuseline.frontends.onnx import graphs, limits
-from fuseline.ir.tensor import Tensor
+from fuseline.frontends.onnx.containers import Datum
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,21 @@ class Unknown:
     name: str
 
 
-Value: TypeAlias = Tensor | Unknown | None
+Value: TypeAlias = Datum | Unknown | None
 """None is an omitted input."""
 
 Attributes: TypeAlias = dict[str, AttributeProto]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """An attribute that is a graph. Calling it imports its nodes, wherever formulas are building."""
+
+    outputs: int
+    build: Callable[[Sequence[Datum]], list[Datum]]
+
+    def __call__(self, *inputs: Datum) -> list[Datum]:
+        return self.build(inputs)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from fuseline.errors import ModelError, UnsupportedError
 from fuseline.frontends.onnx import limits
 from fuseline.frontends.onnx.loading import Source
-from fuseline.ir.dtypes import BOOL, U8, Array, DType
+from fuseline.ir.dtypes import BOOL, STRING, U8, Array, DType
+from fuseline.ir.flow import host
+from fuseline.ir.tensor import Tensor
 
 _PACKED = ("int4", "uint4", "float4_e2m1fn", "int2", "uint2", "float6_e2m3fn", "float6_e3m2fn")
 """Stored with several elements to a byte, and held with one."""
@@ -19,16 +21,23 @@ def element_type(code: int) -> DType:
     if code not in helper.get_all_tensor_dtypes():
         raise ModelError(f"{code} is not an element type")
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code))
-    if dtype.kind in "Oc":
+    if dtype.kind == "c":
         raise UnsupportedError(f"{TensorProto.DataType.Name(code).lower()} tensors are not supported")
-    return dtype
+    return STRING if dtype.kind == "O" else dtype
+
+
+def stored(array: Array) -> Tensor:
+    """Strings get their numbers on each run, so even constant ones come from a host step."""
+    if array.dtype != object:
+        return Tensor(array)
+    return host("strings", [], [(array.shape, STRING)], texts=array.ravel().tolist(), shape=array.shape)[0]
 
 
 def read_tensor(proto: TensorProto, source: Source) -> Array:
     dtype, shape = element_type(proto.data_type), list(proto.dims)
     limits.check_shape(shape)
     external = proto.data_location == TensorProto.EXTERNAL
-    if not external and not proto.HasField("raw_data"):
+    if dtype == STRING or (not external and not proto.HasField("raw_data")):
         return _decoded(proto, dtype)
     size = math.prod(shape) * dtype.itemsize
     data = _external(proto, source, size) if external else memoryview(proto.raw_data)

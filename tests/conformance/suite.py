@@ -80,7 +80,7 @@ def run_backend(model: ModelProto, feeds: Feeds) -> Sequence[Array]:
 
 ENGINES: dict[str, Runner] = {"compiled": run_backend, "evaluator": run_evaluator}
 
-EXPECTED = ("passed", "refused", "inexact")
+EXPECTED = ("passed", "refused", "inexact", "random")
 
 
 def outcome(name: str, form: str, run: Runner) -> tuple[str, str]:
@@ -89,18 +89,29 @@ def outcome(name: str, form: str, run: Runner) -> tuple[str, str]:
     expected = list(map(_array, case.outputs))
     try:
         actual = run(*_in_form(case, form))
+        if chance := _listed("random", name):
+            assert [(y.dtype, y.shape) for y in actual] == [(y.dtype, y.shape) for y in expected]
+            return "random", chance["reason"]
         try:
-            runner.Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+            _compare(expected, actual, case.rtol, case.atol)
         except AssertionError:
             if not inexact:
                 raise
-            runner.Runner.assert_similar_outputs(expected, actual, case.rtol, inexact["atol"])
+            _compare(expected, actual, case.rtol, inexact["atol"])
             return "inexact", inexact["reason"]
     except UnsupportedError as error:
         return "refused" if refusal else "unlisted", str(error)
     except Exception as error:
         return "failed", f"{type(error).__name__}: {error}"
     return ("stale", "it passes, but is listed as refused") if refusal else ("passed", "")
+
+
+def _compare(expected: Sequence[Any], actual: Sequence[Any], rtol: float, atol: float) -> None:
+    """onnx's own comparison iterates over each tensor of a sequence, which a scalar does not allow."""
+    assert [type(y) is list for y in actual] == [type(y) is list for y in expected]
+    for theirs, ours in zip(expected, actual, strict=True):
+        pair = (theirs, ours) if isinstance(ours, list) else ([theirs], [ours])
+        runner.Runner.assert_similar_outputs(*pair, rtol, atol)
 
 
 def _in_form(case: Case, form: str) -> tuple[ModelProto, Feeds]:

@@ -139,11 +139,9 @@ def test_a_shape_may_come_from_a_large_constant() -> None:
     assert result_shape(make_model(nodes, {"x": X}, constants={"table": np.arange(-6, 999)})) == "[6]"
 
 
-def test_a_shape_that_depends_on_data_is_refused() -> None:
-    model = make_model(
-        [node("ReduceMax", "x", "n"), node("ConstantOfShape", "n", "y")], {"x": np.arange(999)}
-    )
-    with pytest.raises(UnsupportedError, match="depends on the data in input 'x'"):
+def test_an_axis_that_depends_on_data_is_refused() -> None:
+    model = make_model([node("ReduceMax", "x", "n"), node("CumSum", "x n", "y")], {"x": np.arange(999)})
+    with pytest.raises(UnsupportedError, match=r"CumSum.* depends on data"):
         import_model(model)
 
 

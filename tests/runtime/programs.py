@@ -102,7 +102,7 @@ def probe() -> Program:
         "workspace": context[Context.WORKSPACE],
         "weights": run.weights.to(I64),
         "threads": context[Context.THREADS],
-        "cancel": code.load(context.pointer(Context.CANCEL), I32).to(I64),
+        "cancel": code.call(context.pointer(Context.CANCEL), I32, context.base).to(I64),
         "has_gil": code.call("PyGILState_Check", I32).to(I64),
     }
     for position, value in enumerate(report.values()):

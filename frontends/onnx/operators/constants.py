@@ -3,12 +3,15 @@
 import math
 from typing import Any
 
-from fuseline.errors import ModelError, UnsupportedError
+import numpy as np
+
+from fuseline.errors import ModelError
 from fuseline.frontends.onnx.operators.shapes import expand
-from fuseline.frontends.onnx.registry import onnx_op
-from fuseline.frontends.onnx.tensors import element_type
-from fuseline.ir.dtypes import F32, I64
-from fuseline.ir.formulas import full, iota, select, tabulate
+from fuseline.frontends.onnx.registry import on_data, onnx_op
+from fuseline.frontends.onnx.tensors import element_type, stored
+from fuseline.ir.dtypes import F32, F64, I64
+from fuseline.ir.flow import size_from
+from fuseline.ir.formulas import ceil, full, iota, select, tabulate
 from fuseline.ir.ops import IotaOp, MapOp
 from fuseline.ir.symbolic import ceildiv, maximum
 from fuseline.ir.tensor import Tensor, constant
@@ -19,8 +22,8 @@ def constant_(**forms: Any) -> Tensor:
     if len(forms) != 1:
         raise ModelError(f"it must have one value, and has {len(forms)}")
     [(form, value)] = forms.items()
-    if "string" in form:
-        raise UnsupportedError("string tensors are not supported")
+    if "string" in form or isinstance(value, np.ndarray):
+        return stored(np.array(value, object))
     return value if isinstance(value, Tensor) else constant(value, F32 if "float" in form else I64)
 
 
@@ -39,6 +42,16 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         return start.reshape() + iota([count]).cast(start.dtype) * delta.reshape()
     distance = (last - first) * (1 if int(step) > 0 else -1)
     return tabulate([maximum(ceildiv(distance, abs(step)), 0)], lambda i: first + i * step).cast(start.dtype)
+
+
+@on_data(range_)
+def range_of_data(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    first, last, step = (
+        x.reshape() if x.dtype.kind == "f" else x.reshape().cast(I64) for x in (start, limit, delta)
+    )
+    count = ceil((last - first).cast(F64) / step.cast(F64)).maximum(0)
+    steps = iota([size_from(select(step.equals(0), -1, count))])  # A step of zero gives no possible size.
+    return (first + steps.cast(first.dtype) * step).cast(start.dtype)
 
 
 def _bound(x: Tensor) -> Any:

@@ -9,6 +9,7 @@ from fuseline.errors import ModelError
 from fuseline.frontends.onnx.registry import onnx_op
 from fuseline.ir.builder import agree
 from fuseline.ir.dtypes import F64
+from fuseline.ir.flow import fitted, host
 from fuseline.ir.formulas import contract, matmul
 from fuseline.ir.symbolic import Dim
 from fuseline.ir.tensor import Tensor
@@ -107,3 +108,9 @@ def _parse(equation: str, operands: Sequence[Tensor]) -> tuple[list[list[str]], 
 
 
 _TERM = r"[a-zA-Z]*(\.\.\.[a-zA-Z]*)?"
+
+
+@onnx_op("Det", since=11)
+def determinant(x: Tensor) -> list[Tensor]:
+    square = fitted(x, (*x.shape[:-2], x.shape[-2], x.shape[-2]), "its input")
+    return host("determinant", [square], [(x.shape[:-2], x.dtype)])

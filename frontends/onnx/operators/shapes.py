@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from fuseline.errors import ModelError, UnsupportedError
+from fuseline.errors import ModelError
 from fuseline.frontends.onnx import limits
+from fuseline.frontends.onnx.operators.randomness import draw
 from fuseline.frontends.onnx.registry import onnx_op
 from fuseline.ir.builder import agree, require
-from fuseline.ir.dtypes import BOOL, I64
+from fuseline.ir.dtypes import BOOL, F64, I64
 from fuseline.ir.formulas import concat, full
-from fuseline.ir.symbolic import Dim, ceildiv, product, total
+from fuseline.ir.late import is_late
+from fuseline.ir.narrow import convert, widen
+from fuseline.ir.symbolic import Dim, ceildiv, minimum, product, total
 from fuseline.ir.tensor import Tensor, broadcast_shapes, constant
 
 
@@ -35,11 +38,13 @@ def dropout_7(x: Tensor, *, ratio: float = 0.5, opset: int) -> tuple[Tensor, Ten
 
 @onnx_op("Dropout", since=12, widens=False)
 def dropout(
-    x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None, *, seed: int = 0
+    x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None, *, seed: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    if training and training.item() and (ratio is None or ratio.item() != 0):
-        raise UnsupportedError("dropping elements at random is not supported; export the model for inference")
-    return x, full(x.shape, 1, BOOL)
+    if not (training and training.item()):
+        return x, full(x.shape, 1, BOOL)
+    share, wide = convert(ratio.reshape(), F64) if ratio else constant(0.5, F64), widen(x)
+    kept = draw("uniform", x.shape, seed) >= share
+    return convert(wide * (kept.cast(F64) / (1 - share)).cast(wide.dtype), x.dtype), kept
 
 
 @onnx_op("Reshape", since=5, widens=False)
@@ -52,7 +57,10 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     kept = {axis for axis, (own, dim) in enumerate(zip(x.shape, dims, strict=False)) if own == dim}
     new = [dim for axis, dim in enumerate(dims) if axis not in kept and dim != -1]
     # A symbolic entry would change its meaning if it turned out to be -1, or a 0 that copies.
-    require(0, message, *(dim if allowzero else dim - 1 for dim in new))
+    for axis, dim in enumerate(dims):
+        if axis not in kept and dim != -1:
+            copied = x.shape[axis] if axis < x.rank else 0
+            require(dim - (0 if allowzero else minimum(copied, 1) if is_late(dim) else 1), message)
     if -1 in dims:
         if 0 in new:
             raise ModelError(message)

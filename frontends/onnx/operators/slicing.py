@@ -7,7 +7,8 @@ from fuseline.frontends.onnx.limits import MOST_ELEMENTS
 from fuseline.frontends.onnx.registry import onnx_op
 from fuseline.ir.builder import require
 from fuseline.ir.indexing import estimate
-from fuseline.ir.symbolic import LARGEST_SYMBOL, Dim, ceildiv, maximum, minimum, nonnegative
+from fuseline.ir.late import is_late
+from fuseline.ir.symbolic import LARGEST_SYMBOL, Dim, at_least, ceildiv, maximum, minimum, nonnegative
 from fuseline.ir.tensor import Operand, Tensor
 
 _SHORT = 16
@@ -35,7 +36,8 @@ def slice_1(
         distance = end - start if step > 0 else start - end
         # A step past every axis takes one element, and any larger one would overflow in an offset.
         step = max(-MOST_ELEMENTS, min(step, MOST_ELEMENTS))
-        x = x.narrow(axis, start, ceildiv(distance, abs(step)) if _holds(distance) else 0, step)
+        distance = maximum(distance, 0) if is_late(distance) else distance if _holds(distance) else 0
+        x = x.narrow(axis, start, ceildiv(distance, abs(step)), step)
     return x
 
 
@@ -56,8 +58,8 @@ def _clamped(position: Dim, extent: Dim, first: Dim, last: Dim) -> Dim:
     """A position that may count from the end, as one from `first` to `last`."""
     if isinstance(position, int) and abs(position) >= LARGEST_SYMBOL and _holds(abs(position) - 1 - extent):
         return last if position > 0 else minimum(first, last)  # Exporters write the ends so.
-    if isinstance(position, int) and abs(position) > _SHORT:
-        return minimum(maximum(position + extent * (position < 0), first), last)
+    if is_late(position, extent) or (isinstance(position, int) and abs(position) > _SHORT):
+        return minimum(maximum(position + extent * at_least(-1, position), first), last)
     if not _holds(position, likely=estimate(position) >= 0):
         position += extent
     position = position if _holds(position - first) else first
