@@ -207,7 +207,7 @@ class _Importer:
         if len(inputs) < len(site.inputs):
             return None
         if schema:
-            schema.check(inputs, attributes, len(node.output))
+            schema.check(inputs, attributes, node)
             if not operator:
                 return self._call(schema.body(node, inputs, attributes), schema.defaults, site, scope)
         assert operator

@@ -54,9 +54,11 @@ class Schema:
         return _repeated(self._outputs, count)
 
     def check(
-        self, inputs: Sequence[Datum | None], attributes: Mapping[str, AttributeProto], outputs: int
+        self, inputs: Sequence[Datum | None], attributes: Mapping[str, AttributeProto], node: NodeProto
     ) -> None:
-        counts = zip(("inputs", "outputs"), (len(inputs), outputs), self._counts, strict=True)
+        # Omitted inputs at the end count toward the least number, as Loop's condition does.
+        inputs = [*inputs, *[None] * (min(len(node.input), self._counts[0][0]) - len(inputs))]
+        counts = zip(("inputs", "outputs"), (len(inputs), len(node.output)), self._counts, strict=True)
         for what, count, (least, most) in counts:
             if not least <= count <= most:
                 bound = f"at least {least}" if count < least else f"at most {most}"

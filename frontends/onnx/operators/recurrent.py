@@ -159,7 +159,7 @@ def _layer(
 def _run(
     cell: Cell, projected: Tensor, initial: list[Tensor], lengths: Tensor | None, backward: bool
 ) -> list[Tensor]:
-    """The hidden states of all steps, and the last states. Past its length, a sequence's states stand still."""
+    """Each step's hidden state, and the last states. Past its length, a sequence's states stand still."""
     steps = projected.shape[0]
 
     def iteration(step: Dim, states: list[Tensor]) -> list[Tensor]:

@@ -1,0 +1,104 @@
+"""Sizes that depend on data. The inputs are too large for a model to be specialised on them."""
+
+import numpy as np
+import pytest
+from onnx import ModelProto, NodeProto
+
+import fuseline
+from fuseline.errors import FuselineError
+from tests.dynamic.graphs import check, const
+from tests.support import Feeds, assert_same, make_model, node, random
+
+
+def sized(*nodes: NodeProto) -> ModelProto:
+    """The nodes see a matrix `x`, and a number that comes from data as the scalar `n` and the vector `v`."""
+    prelude = [node("ReduceMax", "data", "v"), node("ReduceMax", "data", "n", keepdims=0)]
+    prelude += [const("zero", [0]), const("one", [1]), const("rest", [-1])]
+    return make_model([*prelude, *nodes], fed(0))
+
+
+def fed(n: int) -> Feeds:
+    return {"x": random(6, 8), "data": np.full(300, n)}
+
+
+def vector(parts: str) -> NodeProto:
+    return node("Concat", parts, "s", axis=0)
+
+
+CASES = {
+    "Reshape": ([vector("v rest"), node("Reshape", "x s", "y")], [1, 4, 48]),
+    "Expand": ([vector("v one one"), node("Expand", "x s", "y")], [0, 1, 5]),
+    "Expand by one": ([node("Expand", "x v", "y")], [1, 8]),
+    "Slice from": ([const("end", [2**63 - 1]), node("Slice", "x v end", "y")], [0, 2, -2, 9, -9, 2**40]),
+    "Slice to": ([node("Slice", "x rest v one rest", "y")], [0, 3, -3, 99, -(2**62)]),
+    "Range": ([const("a", 9), const("b", -2), node("Range", "a n b", "y")], [-4, 9, 20]),
+    "Range of floats": (
+        [node("Cast", "n", "f", to=1), const("a", 0.5, np.float32), node("Range", "a f a", "y")],
+        [0, 3],
+    ),
+    "TopK": ([node("TopK", "x v", "y places")], [1, 3, 8]),
+    "ConstantOfShape": ([vector("v v"), node("ConstantOfShape", "s", "y")], [0, 70]),
+    "Tile": ([vector("one v"), node("Tile", "x s", "y")], [0, 1, 3]),
+    "Pad": ([vector("v zero one v"), node("Pad", "x s", "y")], [0, 2, -2]),
+    "Resize": ([const("w", [8]), vector("v w"), node("Resize", "x _ _ s", "y", mode="linear")], [2, 6, 13]),
+    "OneHot": ([const("hot", [0, 1]), node("OneHot", "one n hot", "y")], [2, 5]),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_shape_operand_may_come_from_data(name: str) -> None:
+    nodes, values = CASES[name]
+    check(sized(*nodes), *map(fed, values))
+
+
+@pytest.mark.parametrize(
+    ("n", "words"), [(-1, "negative"), (2**31, r"2\^31"), (2**31 - 1, "memory"), (2**17, "memory")]
+)
+def test_an_impossible_size_is_refused(n: int, words: str) -> None:
+    compiled = fuseline.compile(sized(vector("v v v"), node("ConstantOfShape", "s", "y")))
+    with pytest.raises(FuselineError, match=words):
+        compiled.run(None, fed(n))
+    assert_same(compiled.run(None, fed(2)), [np.zeros((2, 2, 2), np.float32)])
+
+
+def test_a_late_check_comes_before_what_relies_on_it() -> None:
+    with pytest.raises(FuselineError, match="cannot take"):
+        fuseline.compile(sized(node("TopK", "x v", "y places"))).run(None, fed(9))
+
+
+def test_non_zero_compress_and_unique() -> None:
+    nodes = [node("NonZero", "x", "places"), node("ReduceMax", "x one", "most", keepdims=0)]
+    nodes += [node("Cast", "most", "any", to=9), node("Compress", "x any", "rows", axis=0)]
+    nodes.append(node("Unique", "x", "values first inverse counts", sorted=0))
+    feeds = [
+        {"x": np.floor(random(n, 5) * scale).clip(0)} for n, scale in [(40, 1), (1, 9), (3, 0), (900, 2)]
+    ]
+    outputs = ["places", "rows", "values", "first", "inverse", "counts"]
+    check(make_model(nodes, feeds[0], outputs, {"one": [1]}, dims={"x": ["n", 5]}), *feeds)
+
+
+@pytest.mark.parametrize("centred", [0, 1])
+def test_one_program_detects_in_any_image(centred: int) -> None:
+    nodes = [
+        node("NonMaxSuppression", "boxes scores most overlap least", "kept", center_point_box=centred),
+        node("GatherND", "scores kept", "found"),
+        node("Shape", "found", "count"),
+        node("Concat", "count five", "both", axis=0),
+        node("ReduceMin", "both", "k"),
+        node("TopK", "found k", "best order"),
+        node("Gather", "kept order", "chosen"),
+        node("Slice", "kept zero five", "head"),
+    ]
+    constants = {
+        "most": [20],
+        "overlap": np.float32([0.3]),
+        "least": np.float32([1]),
+        "five": [5],
+        "zero": [0],
+    }
+    feeds = [
+        {"boxes": abs(random(2, n, 4)), "scores": random(2, 3, n) + shift}
+        for n, shift in [(200, 0), (3, 0), (1, 5), (30, -9), (500, 2)]
+    ]
+    dims = {"boxes": [2, "n", 4], "scores": [2, 3, "n"]}
+    check(make_model(nodes, feeds[0], ["kept", "best", "chosen", "head"], constants, dims=dims), *feeds)
