@@ -18,7 +18,7 @@ from xdsl.transforms.dead_code_elimination import dce
 from fuseline.ir import ops, stages
 from fuseline.ir.indexing import estimate
 from fuseline.ir.kernels import InsertOp, KernelOp, Stage, YieldOp
-from fuseline.ir.operation import bytes_of, location, sources_of
+from fuseline.ir.operation import bytes_of, location, size_of, sources_of
 from fuseline.ir.rewriting import host_blocks
 from fuseline.ir.symbolic import Dim, low
 
@@ -111,6 +111,8 @@ def _outline(group: _Group, exported: set[SSAValue]) -> None:
     results = [stage.result for stage in group.stages if stage.result in exported]
     block.add_op(YieldOp.make([inner[result] for result in results], []))
     rows = group.rows[-1] if group.rows else 1
+    if len(group.rows) > 1 and all(not stages.anchor(s) and size_of(s.source) == rows for s in group.stages):
+        rows = group.rows[-2]  # Rows of single elements would leave nothing to vectorise.
     kernel = KernelOp.make(operands, [result.type for result in results], [Region(block)], rows=rows)
     kernel.location = location(sources_of(*(op for op in block.ops if not isinstance(op, ops.ConstantOp))))
     Rewriter.insert_op(kernel, InsertPoint.after(group.stages[-1]))

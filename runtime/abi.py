@@ -11,7 +11,7 @@ status k, which stands for `Program.failures[k - 1]`.
 and aligned to their element size. Programs hold no mutable globals and no addresses of their process.
 
 An output whose shape depends on data has `LATE` among its planned dims. `run` then sets its entry of
-`outputs` to memory from `allocate`, and appends its whole shape to `dims`, which must have room for that.
+`outputs` to memory of the context, and appends its whole shape to `dims`, which must have room for that.
 """
 
 from dataclasses import dataclass
@@ -134,6 +134,7 @@ class Program:
     failures: tuple[Failure, ...]
     slots: int = 0
     """How many `allocate` is asked for."""
+    has_late_outputs: bool = False
     host_steps: tuple[HostStep, ...] = ()
     grouping: str = ""
     """If the outputs make up sequences, maps or optionals: how, as `Grouping` reads it."""

@@ -21,7 +21,7 @@ from fuseline.runtime.table import Field, Table
 
 def needs_driver(program: Program) -> bool:
     has_strings = any(spec.dtype == object for spec in (*program.inputs, *program.outputs))
-    return bool(program.slots or program.host_steps or has_strings)
+    return bool(program.slots or program.has_late_outputs or program.host_steps or has_strings)
 
 
 class _Memory:

@@ -66,6 +66,7 @@ class ProgramBuilder:
             dims=tuple(map(tuple, self.dims.values())),
             failures=tuple(self.failures.statuses),
             slots=self.run.places.slots,
+            has_late_outputs=any(is_late(*shape_of(result)) for result in self.results),
             host_steps=tuple(self.run.host_steps),
             grouping=signature.grouping,
         )

@@ -38,6 +38,7 @@ CASES = {
     ),
     "TopK": ([node("TopK", "x v", "y places")], [1, 3, 8]),
     "ConstantOfShape": ([vector("v v"), node("ConstantOfShape", "s", "y")], [0, 70]),
+    "Always empty": ([vector("v zero"), node("ConstantOfShape", "s", "y")], [0, 3]),
     "Tile": ([vector("one v"), node("Tile", "x s", "y")], [0, 1, 3]),
     "Pad": ([vector("v zero one v"), node("Pad", "x s", "y")], [0, 2, -2]),
     "Resize": ([const("w", [8]), vector("v w"), node("Resize", "x _ _ s", "y", mode="linear")], [2, 6, 13]),

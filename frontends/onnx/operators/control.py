@@ -76,6 +76,8 @@ def loop(
     try:
         carried = _tensors(values)
         limit = size_from(count.maximum(0).minimum(LARGEST_SYMBOL)) if count else LARGEST_SYMBOL
+        if limit == 0 and body.outputs == len(values):
+            return initial
         runs, results = flow.loop(limit, carried, lambda i, x: _tensors(iteration(i, x)), conditional=True)
     except (Irregular, Unspecialised) as obstacle:
         if isinstance(obstacle, Unspecialised) and not obstacle.late:

@@ -106,3 +106,26 @@ func.func @scratch(%x: !fl.tensor<[4096, 16], f32>) -> !fl.tensor<[4096, 16], f3
 // CHECK-SAME:  fl.arena = #fl.dim<256*min(threads, 1024)>
 // CHECK:         fl.kernel %x rows=4096 tile=[4, 1] scratch=[0, 256] offsets=[-1]
 // CHECK:           %inner = fl.store %value offset=0
+
+// A buffer of late size gets a slot, from -2 down, even if it is an output. What a loop carries needs a spare,
+// and its body writes to whichever of the two is free.
+func.func @late_and_carried(%size: !fl.tensor<[], i64>, %x: !fl.tensor<[16], f32>) -> (!fl.tensor<[_n], f32>, !fl.tensor<[16], f32>) {
+  fl.bind %size binds=[_n]
+  %late = fl.empty : !fl.tensor<[_n], f32>
+  %y = fl.loop %x counter=_i limit=_n carried=1 : !fl.tensor<[16], f32> {
+  ^bb0(%state: !fl.tensor<[16], f32>):
+    %next = fl.kernel %state rows=1 : !fl.tensor<[16], f32> {
+    ^bb1(%a: !fl.tensor<[16], f32>):
+      %value = fl.map %a fn=exp : !fl.tensor<[16], f32>
+      %stored = fl.store %value : !fl.tensor<[16], f32>
+      fl.yield %stored
+    }
+    fl.yield %next
+  }
+  func.return %late, %y : !fl.tensor<[_n], f32>, !fl.tensor<[16], f32>
+}
+// CHECK-LABEL: @late_and_carried
+// CHECK-SAME:    fl.arena = #fl.dim<64>
+// CHECK:         %late = fl.empty offsets=[-2]
+// CHECK-NEXT:    fl.loop {{.*}} spares=[0] offsets=[-1]
+// CHECK:           %next = fl.kernel %state rows=1 offsets=[-1]
