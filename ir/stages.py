@@ -181,7 +181,9 @@ def reads_own_rows(stage: Stage, rows: Dim, values: Sequence[SSAValue]) -> bool:
     """Whether, with the stage and these values cut into so many rows, each row reads only its own."""
     if rows == 1:
         return True
-    domain, row, split = stage.domain, variable("row", rows), row_counts(stage)[rows]
+    if (split := row_counts(stage).get(rows)) is None:  # Scheduling may have merged rows across an axis.
+        return False
+    domain, row = stage.domain, variable("row", rows)
     return all(
         size_of(read.value) % rows == 0
         and "row" not in names(read.offset - row * (size_of(read.value) // rows), *read.guards)

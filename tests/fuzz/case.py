@@ -43,7 +43,13 @@ class Case:
     runs: list[Run]
 
     def __repr__(self):
-        return f"opset {self.model.opset_import[0].version} {onnx.helper.printable_graph(self.model.graph)}"
+        shown = copy.deepcopy(self.model)
+        for weight in [x for x in shown.graph.initializer if len(x.raw_data) > 64]:  # Only its type is shown.
+            shown.graph.input.append(
+                onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+            )
+            shown.graph.initializer.remove(weight)
+        return onnx.printer.to_text(shown)
 
     @property
     def operators(self):

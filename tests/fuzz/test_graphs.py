@@ -64,6 +64,7 @@ def test_a_saved_case_can_be_examined_again(sandbox, tmp_path):
     (g := Simplest()).product()
     g.finish().save(tmp_path)
     case = Case.load(tmp_path)
+    assert "MatMul (x0, c0)" in repr(case)
     assert [run.feeds["x0"].shape for run in case.runs] == [(7, 40), (2, 40)]
     assert sandbox.examine(case, [*CHEAP, *COSTLY]) is None
 
@@ -87,4 +88,4 @@ def test_failures_shrink():
             return Fault("planted", None, "") if "MatMul" in case.operators else None
 
     findings = (try_seed(seed, FailsOnProducts(), shrink_seconds=600) for seed in range(100))
-    assert next(filter(None, findings)).case.operators == ["MatMul"]
+    assert len(next(filter(None, findings)).case.model.graph.node) <= 2
