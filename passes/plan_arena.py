@@ -27,10 +27,12 @@ from fuseline.ir.indexing import axes, estimate, flatten
 from fuseline.ir.kernels import ARENA, ELSEWHERE, THREADS, EmptyOp, KernelOp, Stage
 from fuseline.ir.late import is_late
 from fuseline.ir.operation import bytes_of, dtype_of, shape_of, size_of
-from fuseline.ir.symbolic import Dim, maximum, minimum, nonnegative, round_up, substitute
+from fuseline.ir.symbolic import Dim, Expr, maximum, minimum, nonnegative, round_up, substitute, terms, total
 
 ALIGNMENT = 64
 WIDEST_FRONT = 6
+LONGEST_OFFSET = 1000
+"""In characters. Each level of nested maxima can multiply it."""
 
 
 @dataclass(eq=False)
@@ -93,7 +95,18 @@ def _front(candidates: Iterable[Dim]) -> list[Dim]:
     for dim in dict.fromkeys(candidates):
         if not any(nonnegative(other - dim) for other in front):
             front = [*(other for other in front if not nonnegative(dim - other)), dim]
-    return front if len(front) <= WIDEST_FRONT else [maximum(*front)]
+    if len(front) <= WIDEST_FRONT:
+        return front
+    return [maximum(*front) if len(str(front)) <= LONGEST_OFFSET else _envelope(front)]
+
+
+def _envelope(dims: Sequence[Dim]) -> Dim:
+    """At least their maximum, term by term. It wastes some room, but nests no deeper than they do."""
+    scales: dict[Dim, list[int]] = {}
+    for dim in dims:
+        for monomial, scale in terms(dim):
+            scales.setdefault(Expr(((monomial, 1),)) if monomial else 1, [0]).append(scale)
+    return total(maximum(unit * min(found), unit * max(found)) for unit, found in scales.items())
 
 
 def _can_overwrite(kernel: KernelOp, writer: Stage, argument: SSAValue) -> bool:
