@@ -1,29 +1,33 @@
 """`compile`, and the model that it gives."""
 
+from __future__ import annotations
+
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto
-from xdsl.dialects.builtin import ModuleOp
 
+from fuseline import cache as disk
 from fuseline.errors import AssumptionError, InputError, ModelError, OptionError, UnsupportedError
-from fuseline.frontends.onnx import interface
-from fuseline.frontends.onnx.deciding import Unspecialised
-from fuseline.frontends.onnx.importer import import_model
-from fuseline.frontends.onnx.interface import Port, Shapes
-from fuseline.frontends.onnx.loading import Loadable, Source, load
-from fuseline.ir.dtypes import Array
-from fuseline.pipeline import lower, target_for
+from fuseline.options import Compiled, Options
+from fuseline.origin import Origin
 from fuseline.runtime import inputs
-from fuseline.runtime.abi import TensorSpec, outer_type
+from fuseline.runtime.abi import TensorSpec
 from fuseline.runtime.cores import default_threads
 from fuseline.runtime.executable import Executable
-from fuseline.specialise import Specialiser
+from fuseline.runtime.inputs import Array
+
+if TYPE_CHECKING:
+    from fuseline.frontends.onnx.interface import Shapes
+    from fuseline.frontends.onnx.loading import Loadable
+    from fuseline.specialise import Specialiser
+
+_Variants: TypeAlias = "Callable[[], Specialiser[Executable]]"
 
 
 def compile(
@@ -37,7 +41,7 @@ def compile(
     tune: bool = False,
     example_inputs: object = None,
     dynamic_shapes: object = None,
-) -> "Model":
+) -> Model:
     """Compiles an ONNX model, given as a path, as bytes or as a `ModelProto`, to native code.
 
     `shapes` pins named dims (`{"batch": 1}`) or whole inputs (`{"input": (1, 3, 224, 224)}`). One
@@ -47,7 +51,7 @@ def compile(
     _check_choice("target", target, "cpu", later=("cuda",))
     _check_choice("precision", precision, "full", later=("bf16", "int8", "tf32", "fp16"))
     _check_choice("tune", tune, False, later=(True,))
-    _check_source(source)
+    origin = Origin(_contents(source))
     if example_inputs is not None or dynamic_shapes is not None:
         raise OptionError(
             "example_inputs and dynamic_shapes are for PyTorch modules, which are not available."
@@ -56,7 +60,27 @@ def compile(
         raise OptionError(f"threads must be a whole number and at least 1, but is {threads!r}.")
     if shapes is not None and not isinstance(shapes, Mapping):
         raise OptionError(f"shapes must be a dict from dims or inputs to their sizes, but is {shapes!r}.")
-    return Model(load(source), dict(shapes or {}), int(threads or default_threads()), arch)
+    return Model(origin, Options(dict(shapes or {}), arch), int(threads or default_threads()))
+
+
+def _compiled(origin: Origin, options: Options) -> Compiled:
+    key = ""
+    with suppress(OSError):  # The compiler will say what is wrong with the file.
+        key = disk.hashed(origin.digest(), options)
+        if isinstance(known := disk.fetch(key), Compiled) and origin.has_external(known.external):
+            return known
+    from fuseline import compiler
+
+    compiled = compiler.general(origin, options)
+    if key:
+        disk.store(key, compiled)
+    return compiled
+
+
+def _specialiser(origin: Origin, options: Options, threads: int) -> Specialiser[Executable]:
+    from fuseline import compiler
+
+    return compiler.specialiser(origin, options, threads)
 
 
 class Model(Executable):
@@ -66,71 +90,50 @@ class Model(Executable):
     Such a model has no `program`, and its `outputs` are only as exact as its file declares them.
     """
 
-    __slots__ = ("_specialiser",)
+    __slots__ = ("_variants",)
 
-    def __init__(self, source: Source, shapes: Shapes, threads: int, arch: str | None) -> None:
-        graph, target = source.proto.graph, target_for(arch)
-
-        def build(module: ModuleOp) -> Executable:
-            return Executable(lower(module, target), threads)
-
+    def __init__(self, origin: Origin, options: Options, threads: int) -> None:
+        compiled = _compiled(origin, options)
         # Nothing here refers back to the model, so that it is freed with its last reference.
-        self._specialiser = specialiser = Specialiser(source, shapes, build)
-        declared = [_spec(_output_port(value)) for value in graph.output]
-        try:
-            program = lower(import_model(source, shapes), target)
-        except Unspecialised:
-            self.threads, self.outputs = threads, tuple(declared)
-            self.inputs = tuple(map(_spec, interface.input_ports(graph, shapes)))
-            self.run, self.__call__ = partial(_run, specialiser), partial(_call, specialiser, self.inputs)
+        self._variants = variants = cache(partial(_specialiser, origin, options, threads))
+        if compiled.program is None:
+            self.threads, self.outputs = threads, compiled.outputs
+            self.run, self.__call__ = partial(_run, variants), partial(_call, variants, compiled.inputs)
         else:
-            super().__init__(program, threads, partial(_fall_back, specialiser))
-            self.inputs = tuple(map(_spec, interface.input_ports(graph, shapes)))
-            self.outputs = tuple(map(_with_names, self.outputs, declared))
+            super().__init__(compiled.program, threads, partial(_fall_back, variants))
+            self.outputs = tuple(map(_with_names, self.outputs, compiled.outputs))
+        self.inputs = compiled.inputs
 
     def workspace_bytes(self, feeds: Mapping[str, object]) -> int:
         if hasattr(self, "program"):
             with suppress(AssumptionError, inputs.UnknownInputError):
                 return super().workspace_bytes(feeds)
-        return self._specialiser.serve(feeds, Executable.workspace_bytes)
+        return self._variants().serve(feeds, Executable.workspace_bytes)
 
 
 def _run(
-    specialiser: Specialiser[Executable],
+    variants: _Variants,
     output_names: Sequence[str] | None,
     input_feed: Mapping[str, object],
     run_options: object = None,
     *,
     exact: bool = False,
 ) -> list[Array]:
-    return specialiser.serve(input_feed, lambda built, arrays: built.run(output_names, arrays), exact=exact)
+    return variants().serve(input_feed, lambda built, arrays: built.run(output_names, arrays), exact=exact)
 
 
-def _call(
-    specialiser: Specialiser[Executable], specs: Sequence[TensorSpec], /, *arrays: object, **named: object
-) -> Any:
-    outputs = _run(specialiser, None, inputs.by_name(specs, arrays, named))
+def _call(variants: _Variants, specs: Sequence[TensorSpec], /, *arrays: object, **named: object) -> Any:
+    outputs = _run(variants, None, inputs.by_name(specs, arrays, named))
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 def _fall_back(
-    specialiser: Specialiser[Executable],
+    variants: _Variants,
     output_names: Sequence[str] | None,
     feeds: Mapping[str, object],
     refusal: InputError,
 ) -> list[Array]:
-    return _run(specialiser, output_names, feeds, exact=isinstance(refusal, AssumptionError))
-
-
-def _output_port(value: ValueInfoProto) -> Port:
-    """A graph need not declare the types of its outputs."""
-    with suppress(ModelError):
-        return interface.port(value)
-    return Port(value.name, np.dtype(object), None)
-
-
-def _spec(port: Port) -> TensorSpec:
-    return TensorSpec(port.name, outer_type(port.dtype), port.shape or ())
+    return _run(variants, output_names, feeds, exact=isinstance(refusal, AssumptionError))
 
 
 def _with_names(compiled: TensorSpec, declared: TensorSpec) -> TensorSpec:
@@ -148,7 +151,7 @@ def _check_choice(option: str, value: object, available: object, later: Sequence
         raise OptionError(f"{option}={value!r} {problem}. Use {option}={available!r}.")
 
 
-def _check_source(source: object) -> None:
+def _contents(source: object) -> Path | bytes:
     if isinstance(source, str | os.PathLike):
         name = os.fsdecode(source)
         if re.match(r"[a-z]{2,}://", name):
@@ -157,9 +160,19 @@ def _check_source(source: object) -> None:
             raise UnsupportedError(
                 f"Keras and TF Lite files are not available in this version. Convert {name} to ONNX."
             )
-    elif any(kind.__module__.startswith("torch.") for kind in type(source).__mro__):
+        return Path(name).absolute()
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if any(kind.__module__.startswith("torch.") for kind in type(source).__mro__):
         raise UnsupportedError(
             "PyTorch modules are not available in this version. Use torch.onnx.export first."
         )
-    elif not isinstance(source, bytes | bytearray | memoryview | ModelProto):
+    from google.protobuf.message import EncodeError  # type: ignore[import-untyped, unused-ignore]
+    from onnx import ModelProto
+
+    if not isinstance(source, ModelProto):
         raise OptionError(f"source must be a path, bytes or a ModelProto, but is {type(source).__name__}.")
+    try:
+        return bytes(source.SerializeToString())
+    except (EncodeError, ValueError):
+        raise ModelError("A ModelProto can hold at most 2 GB. Save it with external data first.") from None

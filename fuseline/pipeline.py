@@ -86,7 +86,7 @@ def transform(module: ModuleOp, target: Target, passes: Iterable[ModulePass] = D
         step.apply(context, module)
 
 
-def lower(module: ModuleOp, target: Target) -> Program:
+def lower(module: ModuleOp, target: Target, passes: Iterable[ModulePass] = DEFAULT) -> Program:
     """Changes the module on the way."""
-    transform(module, target)
+    transform(module, target, passes)
     return ProgramBuilder(module).program()

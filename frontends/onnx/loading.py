@@ -2,6 +2,7 @@
 
 import mmap
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -27,17 +28,32 @@ _IMPOSTORS = {
 """What else is found under a model's name, by how it begins."""
 
 
+def _mapped(path: Path) -> memoryview:
+    if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
+        raise ValueError("it is a folder" if path.is_dir() else "it is not a regular file")
+    with path.open("rb") as file:
+        return memoryview(
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
+        )
+
+
 @dataclass(frozen=True)
 class Source:
     proto: ModelProto
     path: Path | None = None
+    read: Callable[[Path], memoryview] = _mapped
     _files: dict[str, memoryview] = field(default_factory=dict)
+
+    @property
+    def locations(self) -> list[str]:
+        """Of the external data that has been read."""
+        return list(self._files)
 
     def external(self, location: str) -> memoryview:
         """A file of external data, mapped once. It stays mapped for the compilations that follow."""
         if location not in self._files:
             try:
-                self._files[location] = _mapped(self._resolve(location))
+                self._files[location] = self.read(self._resolve(location))
             except (OSError, ValueError, RuntimeError) as error:
                 raise ModelError(f"cannot read external data {location!r}: {_reason(error)}") from None
         return self._files[location]
@@ -56,29 +72,20 @@ class Source:
         return real
 
 
-def load(source: Loadable) -> Source:
+def load(source: Loadable, read: Callable[[Path], memoryview] = _mapped) -> Source:
     if isinstance(source, ModelProto):
         # The model may be compiled again for other sizes, after the caller has changed its own.
         proto = ModelProto()
         proto.CopyFrom(source)
         return Source(_checked(proto, "The ModelProto"))
     if isinstance(source, bytes | bytearray | memoryview):
-        return Source(_parsed(memoryview(source), "The bytes object"))
+        return Source(_parsed(memoryview(source), "The model"))
     path = Path(source).absolute()
     try:
-        contents = _mapped(path)
+        contents = read(path)
     except (OSError, ValueError) as error:
         raise ModelError(f"Cannot read {os.fspath(source)}: {_reason(error)}.") from None
-    return Source(_parsed(contents, os.fspath(source)), path)
-
-
-def _mapped(path: Path) -> memoryview:
-    if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
-        raise ValueError("it is a folder" if path.is_dir() else "it is not a regular file")
-    with path.open("rb") as file:
-        return memoryview(
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
-        )
+    return Source(_parsed(contents, os.fspath(source)), path, read)
 
 
 def _reason(error: Exception) -> str:
