@@ -51,7 +51,9 @@ class Elements:
         """The address of an element that is seen through views and padding, and whether it is no padding."""
         read = stages.resolve(value, index)
         buffer = self.buffers[read.value]
-        return self.indices.address(buffer.pointer, read.offset, buffer.dtype), self.indices.holds(read.guards)
+        return self.indices.address(buffer.pointer, read.offset, buffer.dtype), self.indices.holds(
+            read.guards
+        )
 
     def finish(self, stage: Stage, index: Index, guards: Shape, anchor: Value | None = None) -> None:
         """Computes and writes one of the stage's elements, given that of its anchor."""

@@ -35,8 +35,6 @@ class Buffer:
 class Memory:
     indices: Indices
     lanes: int
-    cheap_masks: bool
-    """Whether a masked load costs no more than a plain one."""
 
     def _lane(self, offset: Dim) -> tuple[str, int, Dim | None]:
         """The lane variable, how many it counts, and the distance between them if that is even."""
@@ -97,7 +95,8 @@ class Memory:
 
     def _load(self, buffer: Buffer, pointer: Value, lanes: int, mask: Value | None) -> Value:
         code, dtype = self.indices.code, _in_memory(buffer.dtype)
-        if mask is not None and mask.lanes == pointer.lanes == 1 and (lanes == 1 or not self.cheap_masks):
+        if mask is not None and mask.lanes == pointer.lanes == 1:
+            # Not a masked load: that takes hundreds of cycles where its address is not mapped.
             pointer, mask = mask.select(pointer, zeros(code)), None
         if mask is None and pointer.lanes == 1:
             text = f"load {llvm_type(dtype, lanes)}, {pointer}, align {dtype.itemsize}"

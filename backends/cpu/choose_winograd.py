@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from fuseline.backends.cpu.target import InstructionSet, Target
-from fuseline.backends.cpu.tile_products import panel_width
+from fuseline.backends.cpu.tile_products import is_rectified, panel_width
 from fuseline.backends.cpu.winograd import POINTS, transforms
 from fuseline.ir import ops
 from fuseline.ir.dtypes import F32, I32
@@ -22,6 +22,8 @@ ROWS_PER_WEIGHT = 12
 """Fetching a weight from memory takes as long as multiplying it with about so many rows."""
 TRANSFORM_COST = 8
 """Of transforming a value on the way in, or one on the way out, in multiplications."""
+AGAINST_DENSE, AGAINST_SPARSE = 0.8, 0.5
+"""The share of the direct form's cost that it must stay under. Deep in a network, that skips many zeros."""
 
 WIDEST_RANGE = 2.0**10
 LARGEST = 2.0**40
@@ -40,7 +42,8 @@ def _best_side(op: ops.ConvOp, channels: int) -> int | None:
         return (side + 2) ** 2 * (max(rows(side), ROWS_PER_WEIGHT) + transforming)
 
     side = min(POINTS, key=cost)
-    return side if cost(side) < 0.8 * 9 * max(rows(1), ROWS_PER_WEIGHT) else None
+    margin = AGAINST_SPARSE if is_rectified(op.source) and channels >= 128 else AGAINST_DENSE
+    return side if cost(side) < margin * 9 * max(rows(1), ROWS_PER_WEIGHT) else None
 
 
 def _is_tame(x: Tensor) -> Tensor:

@@ -93,7 +93,7 @@ def define_task(module: llvm.Module, name: str, kernel: KernelOp, isa: Instructi
             # Set back by the rows above the tile, so that the scratch can be indexed like the whole tensor.
             above = bytes_of(stage.result) // rows * top
             pointers[stage.result] = indices.address(scratch, stage.offset.data - above, U8)
-    elements = Elements(Memory(indices, isa.lanes(), isa.cheap_masks), fail)
+    elements = Elements(Memory(indices, isa.lanes()), fail)
     for value, pointer in pointers.items():
         elements.buffers[value] = Buffer(pointer, storage(dtype_of(value)), size_of(value))
     for stage in kernel.stages:

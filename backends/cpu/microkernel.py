@@ -46,8 +46,12 @@ class Microkernel:
     width: int
     """Of the panel and of the sums. The tile may cover only a strip of them."""
 
+    @property
+    def strip(self) -> int:
+        return min(self.vectors * self.lanes, self.width)
+
     def address(self, caller: Function, rows: int) -> Value:
-        name = f"tile.{self.dtype}.{rows}x{self.vectors * self.lanes}.{self.width}"
+        name = f"tile.{self.dtype}.{rows}x{self.strip}.{self.width}"
         if name not in caller.module.globals:
             self._define(caller.module, name, rows)
         return caller.address(name)
@@ -56,20 +60,24 @@ class Microkernel:
         code = Function(module, name, None, POINTER, I64, I64, POINTER, POINTER, I64, POINTER, I64)
         table, taps, depth, panel, results, resume, ahead, step = code.arguments
         dtype, lanes, width = self.dtype, self.lanes, self.width
-        offsets, consumed = range(0, self.vectors * lanes, lanes), self.vectors * lanes * dtype.itemsize
-        places = [results.at(row * width + offset, dtype) for row in range(height) for offset in offsets]
+        vectors = {offset: min(lanes, self.strip - offset) for offset in range(0, self.strip, lanes)}
+        places = [
+            (results.at(row * width + i, dtype), n) for row in range(height) for i, n in vectors.items()
+        ]
         # With short vectors, the loop's own instructions would hold up the multiplications.
         unroll = 2 if lanes * dtype.itemsize < CACHE_LINE else 1
-        prefetches = max(unroll * consumed // (2 * CACHE_LINE), 1) if height > 1 else 0
+        prefetches = max(unroll * self.strip * dtype.itemsize // (2 * CACHE_LINE), 1)
 
         def multiply(sums: list[Value], rows: list[Value], weights: Value, k: Value) -> list[Value]:
-            columns = [code.load(weights.at(k * width, dtype).at(i, dtype), dtype, lanes) for i in offsets]
+            columns = [
+                code.load(weights.at(k * width, dtype).at(i, dtype), dtype, n) for i, n in vectors.items()
+            ]
             factors = (code.load(row.at(k, dtype), dtype) for row in rows)
             pairs = ((factor, column) for factor in factors for column in columns)
             return [column.fma(factor, total) for (factor, column), total in zip(pairs, sums, strict=True)]
 
-        with code.loop(0, resume, carried=[code.constant(0, dtype).splat(lanes)] * len(places)) as start:
-            start.carried = [code.load(place, dtype, lanes) for place in places]
+        with code.loop(0, resume, carried=[code.constant(0, dtype).splat(n) for _, n in places]) as start:
+            start.carried = [code.load(place, dtype, n) for place, n in places]
         with code.loop(0, taps, carried=start.carried) as tap:
             entries = table.at(tap.index * MOST_ROWS, POINTER)
             rows = [code.load(entries.at(row, POINTER), POINTER) for row in range(height)]
@@ -85,7 +93,7 @@ class Microkernel:
                 with code.loop(whole, depth, carried=tap.carried) as rest:
                     rest.carried = multiply(rest.carried, rows, weights, rest.index)
                 tap.carried = rest.carried
-        for place, total in zip(places, tap.carried, strict=True):
+        for (place, _), total in zip(places, tap.carried, strict=True):
             code.store(place, total)
         code.finish()
 
@@ -119,7 +127,7 @@ class Multiplier:
     ) -> Iterator[tuple[Dim, Dim]]:
         """Yields the rows of each tile after it has been multiplied. `sums` gives a tile's place."""
         indices, kernel, height = self.indices, self.kernel, self.heights[-1]
-        strip, line = kernel.vectors * kernel.lanes, kernel.width * kernel.dtype.itemsize
+        strip, line = kernel.strip, kernel.width * kernel.dtype.itemsize
         table = indices.code.stack(high(block.taps) * MOST_ROWS, POINTER)
         steps, strips = ceildiv(last - first, height), kernel.width // strip
         # The passes over this block share the prefetching of the next.

@@ -57,7 +57,9 @@ def _nest(stage: Stage, rows: Dim, isa: InstructionSet) -> Nest:
         case ops.SortOp():
             return Nest("sort", len(stage.domain) - 1, (1, 1))
         case ops.TiledProduct():
-            vectors = min(int(shape_of(anchor.panels)[-1]) // isa.lanes(anchor.dtype), isa.tile_vectors)
+            vectors = min(
+                int(ceildiv(shape_of(anchor.panels)[-1], isa.lanes(anchor.dtype))), isa.tile_vectors
+            )
             return Nest(anchor.name.removeprefix("fl."), None, (tile_rows(vectors, isa), vectors))
     return cheapest_nest(stage, _least_split(stage, rows), isa)
 

@@ -16,6 +16,8 @@ from fuseline.runtime.codegen import POINTER, Function, Value
 
 SPANS = (64, 32)
 """The depths of a block, of which a row's mask has a bit for each. The whole depth is a multiple of one."""
+VECTORS = (8, 4)
+"""To a row, in order of preference. Wider rows load fewer of their own elements for each multiplication."""
 MOST_PREFETCHES = 16
 
 

@@ -20,11 +20,8 @@ class InstructionSet:
     features: tuple[str, ...]
     vector_bytes: int
     registers: int
-    cheap_masks: bool
     cpus: str
     """LLVM's names for the processors on which it is the best."""
-    sparse_vectors: int = 8
-    """So many sums in one row keep the multipliers busy."""
     sparse_below: float = 0.55
     """The share of nonzero elements below which skipping the others pays."""
 
@@ -35,7 +32,7 @@ class InstructionSet:
 
     def tuned_for(self, cpu: str) -> InstructionSet:
         if cpu == "znver4" and self.vector_bytes == 64:  # It starts one such multiplication a cycle, not two.
-            return replace(self, sparse_vectors=4, sparse_below=0.7)
+            return replace(self, sparse_below=0.68)
         return self
 
     def lanes(self, dtype: DType | None = None) -> int:
@@ -49,7 +46,6 @@ INSTRUCTION_SETS = (
         ("avx512f", "avx512vl", "avx512bw", "avx512dq"),
         vector_bytes=64,
         registers=32,
-        cheap_masks=True,
         cpus="x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake "
         "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
     ),
@@ -58,17 +54,15 @@ INSTRUCTION_SETS = (
         ("avx2", "fma", "f16c"),
         vector_bytes=32,
         registers=16,
-        cheap_masks=False,
         cpus="x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake lunarlake "
         "sierraforest znver1 znver2 znver3",
     ),
-    InstructionSet("x86_64", (), vector_bytes=16, registers=16, cheap_masks=False, cpus="x86-64 x86-64-v2"),
+    InstructionSet("x86_64", (), vector_bytes=16, registers=16, cpus="x86-64 x86-64-v2"),
     InstructionSet(
         "aarch64",
         (),
         vector_bytes=16,
         registers=32,
-        cheap_masks=False,
         cpus="cortex-a53 cortex-a55 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 "
         "neoverse-v2 ampere1 apple-m1 apple-m2 apple-m3 apple-m4",
     ),

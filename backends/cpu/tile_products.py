@@ -15,7 +15,7 @@ from fuseline.ir.kernels import StoreOp
 from fuseline.ir.products import MatrixProduct
 from fuseline.ir.rewriting import elements_of
 from fuseline.ir.stages import constant_scalar, resolve
-from fuseline.ir.symbolic import Dim, ceildiv, high
+from fuseline.ir.symbolic import Dim, ceildiv, high, round_up
 
 ROWS_WORTH_PACKING = 4
 """With fewer rows, packing an operand at run time costs more than the product."""
@@ -25,6 +25,8 @@ def panel_width(columns: Dim, lanes: int, isa: InstructionSet) -> int:
     """Wide tiles load less for each multiplication, but may be mostly padding."""
     if not isinstance(columns, int):
         return 2 * lanes
+    if columns < isa.tile_vectors * lanes:  # Half a vector costs half as much on some processors.
+        return int(round_up(columns, max(lanes // 2, 2)))
 
     def cost(vectors: int) -> float:
         loads = 1 / vectors + 1 / tile_rows(vectors, isa)
@@ -33,7 +35,7 @@ def panel_width(columns: Dim, lanes: int, isa: InstructionSet) -> int:
     return lanes * min(range(1, isa.tile_vectors + 1), key=cost)
 
 
-def _is_rectified(value: SSAValue, steps: int = 8) -> bool:
+def is_rectified(value: SSAValue, steps: int = 8) -> bool:
     """Whether it comes from a ReLU, by ways that keep zeros."""
     op = value.owner
     if isinstance(op, ops.MapOp) and op.fn.data == "max" and 0 in map(constant_scalar, op.inputs):
@@ -41,23 +43,21 @@ def _is_rectified(value: SSAValue, steps: int = 8) -> bool:
     keeps = isinstance(op, ops.ViewOp | ops.PadOp | ops.ConcatOp | ops.ReduceOp | StoreOp) or (
         isinstance(op, ops.MapOp) and op.fn.data in ("min", "cast")
     )
-    return keeps and steps > 0 and _is_rectified(op.operands[0], steps - 1)  # type: ignore[union-attr]
+    return keeps and steps > 0 and is_rectified(op.operands[0], steps - 1)  # type: ignore[union-attr]
 
 
-def _may_skip_zeros(product: MatrixProduct, width: int) -> bool:
+def _sparse_width(product: MatrixProduct, lanes: int) -> int | None:
+    """The width of the panels, if the product may gain by skipping zeros."""
     weights, columns = elements_of(resolve(product.rhs.value).value), product.extent(product.columns)
-    if (
-        weights is None
-        or weights.dtype != F32
-        or not isinstance(columns, int)
-        or -columns % width > columns / 16
-    ):
-        return False
+    if weights is None or weights.dtype != F32 or not isinstance(columns, int):
+        return None
     depth = product.space[product.summed[-1]]
-    if not isinstance(depth, int) or not sparse.span_of(depth):
-        return False
-    # A zero that meets an infinite weight must still give NaN.
-    return _is_rectified(product.lhs.value) and bool(np.isfinite([weights.min(), weights.max()]).all())
+    if not isinstance(depth, int) or not sparse.span_of(depth) or not is_rectified(product.lhs.value):
+        return None
+    if not np.isfinite([weights.min(), weights.max()]).all():  # A zero times infinity must still be NaN.
+        return None
+    widths = (lanes * vectors for vectors in sparse.VECTORS)
+    return next((width for width in widths if -columns % width <= columns / 16), None)
 
 
 def _tile(op: ops.ContractOp, isa: InstructionSet) -> None:
@@ -65,8 +65,8 @@ def _tile(op: ops.ContractOp, isa: InstructionSet) -> None:
     is_constant = isinstance(resolve(product.rhs.value).value.owner, ops.ConstantOp)
     if op.dtype.itemsize < 4 or not product.columns or not product.summed:
         return
-    if _may_skip_zeros(product, lanes * isa.sparse_vectors):
-        op.set(panel=lanes * isa.sparse_vectors, zeros="skip")
+    if width := _sparse_width(product, lanes):
+        op.set(panel=width, zeros="skip")
     elif is_constant or high(product.extent(product.rows)) >= ROWS_WORTH_PACKING:
         op.set(panel=panel_width(product.extent(product.columns), lanes, isa))
 
