@@ -19,8 +19,13 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
-def _power_of_two(exponent: Value) -> Value:
-    return ((exponent + 127) << 23).bitcast(F32)
+def _scaled(x: Value, exponent: Value) -> Value:
+    """By a power of two. With two factors, it reaches both the subnormal numbers and infinity."""
+    if x.lanes == 16:  # Only AVX-512 has so many lanes, and it has an instruction for this.
+        return x.code.call("llvm.ldexp.v16f32.v16i32", F32, x, exponent, lanes=16, pure=True)
+    half = exponent >> 1
+    first, second = (((part + 127) << 23).bitcast(F32) for part in (half, exponent - half))
+    return x * first * second
 
 
 def exp(x: Value) -> Value:
@@ -31,10 +36,7 @@ def exp(x: Value) -> Value:
     whole = rounded - _ROUNDER
     rest = whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x))
     result = _polynomial(rest, (1, 1, 0.49999994, 0.16666521, 0.04166839, 0.0083687175, 0.0013814572))
-    # Two factors reach both the subnormal numbers and infinity.
-    exponent = rounded.bitcast(I32) - 0x4B400000
-    half = exponent >> 1
-    return vanishes.select(0, result * _power_of_two(half) * _power_of_two(exponent - half))
+    return vanishes.select(0, _scaled(result, rounded.bitcast(I32) - 0x4B400000))
 
 
 def log(x: Value) -> Value:

@@ -9,7 +9,7 @@ from fuseline.frontends.onnx.importer import import_model
 from fuseline.frontends.onnx.interface import Shapes
 from fuseline.frontends.onnx.loading import Loadable
 from fuseline.ir import stages
-from fuseline.ir.control import ceilings
+from fuseline.ir.buffers import all_sizes
 from fuseline.ir.dialect import functions
 from fuseline.ir.dtypes import Array
 from fuseline.ir.kernels import ELSEWHERE, THREADS, EmptyOp, KernelOp, Stage
@@ -42,8 +42,7 @@ def peak_live_bytes(function: FuncOp, feeds: Mapping[str, Array], threads: int) 
     for name, argument in zip(Signature.of(function).inputs, function.args, strict=True):
         dims = zip(shape_of(argument), feeds[name].shape, strict=True)
         sizes |= {str(dim): size for dim, size in dims if not isinstance(dim, int)}
-    sizes |= {name: int(substitute(most, sizes)) for name, most in ceilings(function).items()}
-    return max(_live_bytes(function, sizes), default=0)
+    return max(_live_bytes(function, all_sizes(function, sizes)), default=0)
 
 
 def _live_bytes(function: FuncOp, sizes: Mapping[str, int]) -> Iterator[int]:

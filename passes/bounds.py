@@ -38,6 +38,14 @@ def _operands(read: Read | None, function: str) -> list[Read]:
     return [resolve(operand, read.index) for operand in op.inputs]
 
 
+def _quotient(op: ops.MapOp) -> list[Read]:
+    """The operands of `x / y` or `x * (1 / y)`, or else none."""
+    match _operands(resolve(op.result), "mul"):
+        case [x, factor] if (pair := _operands(factor, "div")) and constant_scalar(pair[0].value) == 1:
+            return [x, pair[1]]
+    return _operands(resolve(op.result), "div")
+
+
 def _with_constant(read: Read | None, function: str) -> tuple[Read | None, float]:
     """The other operand of a map, and the constant on its right."""
     operands = _operands(read, function)
@@ -67,7 +75,7 @@ class Softmax:
             return None
         if op.fn.data == "select" and constant_scalar(op.inputs[1]) == 0:  # Exporters turn NaN into zero.
             return Softmax.giving(op.inputs[2])
-        match _operands(resolve(value), "div"):
+        match _quotient(op):
             case [weight, total] if _term(total, "add", op) == weight:
                 match [x for shifted in _operands(weight, "exp") for x in _operands(shifted, "sub")]:
                     case [score, peak] if _term(peak, "max", op) == score and score.index == axes(op.shape):
@@ -77,15 +85,9 @@ class Softmax:
 
 def _normalised(op: ops.MapOp) -> tuple[SSAValue, float] | None:
     """For `x / sqrt(mean(x * x) + epsilon)`, gives x and the bound."""
-    match _operands(resolve(op.result), op.fn.data):
-        case [x, root] if op.fn.data == "div":
-            pass
-        case [x, factor] if (
-            op.fn.data == "mul" and (pair := _operands(factor, "div")) and constant_scalar(pair[0].value) == 1
-        ):
-            root = pair[1]
-        case _:
-            return None
+    if not (pair := _quotient(op)):
+        return None
+    x, root = pair
     mean, epsilon = _with_constant(next(iter(_operands(root, "sqrt")), None), "add")
     total, count = _with_constant(mean, "div")
     if total is None:

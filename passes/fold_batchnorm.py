@@ -12,7 +12,7 @@ from fuseline.ir.evaluate import tabulate
 from fuseline.ir.indexing import axis_name
 from fuseline.ir.operation import location, shape_of, sources_of
 from fuseline.ir.rewriting import Rule, elements_of, rebuild, rewrite
-from fuseline.ir.stages import resolve
+from fuseline.ir.stages import constant_scalar, resolve
 from fuseline.ir.symbolic import names
 from fuseline.ir.tensor import Tensor
 
@@ -57,6 +57,8 @@ def _affine(value: SSAValue, steps: int) -> _Affine | None:
     if not operand.has_one_use() or not (inner := _affine(operand, steps - 1)):
         return None
     if (constant := _per_channel(other)) is None:
+        return None
+    if op.fn.data == "div" and constant_scalar(other) is not None:  # It may be meant to come out even.
         return None
     inner = replace(inner, steps=inner.steps + 1)
     if op.fn.data in ("add", "sub"):

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count
+from typing import TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -19,20 +20,21 @@ from xdsl.passes import ModulePass
 from xdsl.traits import IsTerminator
 
 from fuseline.ir import stages
-from fuseline.ir.attributes import DimAttr
-from fuseline.ir.buffers import first_version, previous_version, slot_offset, writer
+from fuseline.ir.attributes import DimAttr, DimsAttr
+from fuseline.ir.buffers import MARKS, first_version, mark, previous_version, slot_offset, writer
 from fuseline.ir.control import LoopOp, RegionOp, ceilings
 from fuseline.ir.dialect import functions
 from fuseline.ir.indexing import axes, estimate, flatten
 from fuseline.ir.kernels import ARENA, ELSEWHERE, THREADS, EmptyOp, KernelOp, Stage
 from fuseline.ir.late import is_late
 from fuseline.ir.operation import bytes_of, dtype_of, shape_of, size_of
-from fuseline.ir.symbolic import Dim, Expr, maximum, minimum, nonnegative, round_up, substitute, terms, total
+from fuseline.ir.symbolic import Dim, maximum, minimum, nonnegative, round_up, substitute, total
 
 ALIGNMENT = 64
-WIDEST_FRONT = 6
-LONGEST_OFFSET = 1000
-"""In characters. Each level of nested maxima can multiply it."""
+WIDEST_FRONT = 3
+
+_Marks: TypeAlias = dict[Dim, Dim]
+"""For each offset that has been given a name, that name."""
 
 
 @dataclass(eq=False)
@@ -47,9 +49,12 @@ class _Buffer:
     neighbours: list[_Buffer] = field(default_factory=list)
 
 
-def _pack(buffers: Sequence[_Buffer]) -> Dim:
+def _pack(buffers: Sequence[_Buffer], marks: _Marks) -> Dim:
     """Sets the offsets, and gives the size of it all."""
-    sizes = {buffer: max(estimate(substitute(buffer.size, {str(THREADS): 2})), 1) for buffer in buffers}
+    typical = {str(THREADS): 2}
+    for dim, name in marks.items():
+        typical[str(name)] = estimate(substitute(dim, typical))
+    sizes = {buffer: max(estimate(substitute(buffer.size, typical)), 1) for buffer in buffers}
     alive: list[_Buffer] = []
     least = 0
     for buffer in sorted(buffers, key=lambda buffer: buffer.first):
@@ -84,29 +89,21 @@ def _pack(buffers: Sequence[_Buffer]) -> Dim:
 
     ends: dict[_Buffer, list[Dim]] = {}
     for buffer in sorted(buffers, key=best.__getitem__):
-        starts = _front(end for below in buffer.neighbours for end in ends.get(below, ()))
+        starts = _front((end for below in buffer.neighbours for end in ends.get(below, ())), marks)
         buffer.offset, ends[buffer] = maximum(*starts), [start + buffer.size for start in starts]
-    return maximum(0, *{end: None for front in ends.values() for end in front})
+    tops = (b for b in buffers if all(best[other] <= best[b] for other in b.neighbours))
+    return maximum(*_front((end for buffer in tops for end in ends[buffer]), marks))
 
 
-def _front(candidates: Iterable[Dim]) -> list[Dim]:
+def _front(candidates: Iterable[Dim], marks: _Marks) -> list[Dim]:
     """Those that may be the highest. They are kept apart, since maxima of sums of maxima grow fast."""
     front: list[Dim] = [0]
     for dim in dict.fromkeys(candidates):
         if not any(nonnegative(other - dim) for other in front):
             front = [*(other for other in front if not nonnegative(dim - other)), dim]
-    if len(front) <= WIDEST_FRONT:
-        return front
-    return [maximum(*front) if len(str(front)) <= LONGEST_OFFSET else _envelope(front)]
-
-
-def _envelope(dims: Sequence[Dim]) -> Dim:
-    """At least their maximum, term by term. It wastes some room, but nests no deeper than they do."""
-    scales: dict[Dim, list[int]] = {}
-    for dim in dims:
-        for monomial, scale in terms(dim):
-            scales.setdefault(Expr(((monomial, 1),)) if monomial else 1, [0]).append(scale)
-    return total(maximum(unit * min(found), unit * max(found)) for unit, found in scales.items())
+        if len(front) > WIDEST_FRONT:
+            front = [total(front) if is_late(*front) else marks.setdefault(maximum(*front), mark(len(marks)))]
+    return front
 
 
 def _can_overwrite(kernel: KernelOp, writer: Stage, argument: SSAValue) -> bool:
@@ -126,7 +123,7 @@ def _can_overwrite(kernel: KernelOp, writer: Stage, argument: SSAValue) -> bool:
     )
 
 
-def _plan_scratch(kernel: KernelOp) -> Dim:
+def _plan_scratch(kernel: KernelOp, marks: _Marks) -> Dim:
     """Places one tile of each value that stays within the kernel, and gives the bytes for one worker."""
     rows, buffers = kernel.rows.data, dict[SSAValue, _Buffer]()
     tile = minimum(kernel.tile.data[0], rows) if kernel.tile else rows
@@ -143,7 +140,7 @@ def _plan_scratch(kernel: KernelOp) -> Dim:
         for step, stage in enumerate(kernel.stages)
         if stage.scratch
     }
-    size = _pack([*buffers.values(), *own.values()])
+    size = _pack([*buffers.values(), *own.values()], marks)
     for stage, buffer in own.items():
         stage.set(scratch=[buffer.size, buffer.offset])
     for stage in kernel.stages:
@@ -183,6 +180,7 @@ class _Plan:
             if op.parent_op() is not function or not is_late(*shape_of(value))
         }
         self.ceilings = ceilings(function)
+        self.marks: _Marks = {}
         self.homes: dict[SSAValue, _Buffer] = {}
         self.private: dict[Operation, list[_Buffer]] = {}
         """What a step needs only while it runs: a kernel's scratch, or a loop's spares."""
@@ -200,7 +198,7 @@ class _Plan:
             self.private[op] = [
                 self._buffer(bytes_of(result), first, last) for result in op.results[: op.width]
             ]
-        if isinstance(op, KernelOp) and (size := _plan_scratch(op)) != 0:
+        if isinstance(op, KernelOp) and (size := _plan_scratch(op, self.marks)) != 0:
             size = substitute(size, self.ceilings)
             workers = THREADS if is_late(op.tile_count) else minimum(THREADS, op.tile_count)
             self.scratch[op], self.private[op] = size, [self._buffer(size * workers, first, last)]
@@ -226,7 +224,7 @@ class _Plan:
         """Sets all offsets, and gives the size of the arena."""
         every = [*dict.fromkeys(self.homes.values()), *chain.from_iterable(self.private.values())]
         _assign_slots([buffer for buffer in every if buffer.is_late and not buffer.is_output])
-        arena = _pack([buffer for buffer in every if not buffer.is_late and not buffer.is_output])
+        arena = _pack([buffer for buffer in every if not buffer.is_late and not buffer.is_output], self.marks)
         for op, _, _ in self.spans:
             private = [buffer.offset for buffer in self.private.get(op, ())]
             if isinstance(op, KernelOp | EmptyOp | RegionOp):
@@ -246,4 +244,7 @@ class PlanArena(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
-            function.attributes[ARENA] = DimAttr(_Plan(function).settle())
+            plan = _Plan(function)
+            function.attributes[ARENA] = DimAttr(plan.settle())
+            if plan.marks:
+                function.attributes[MARKS] = DimsAttr(tuple(plan.marks))

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from fuseline.ir import ops
 from fuseline.ir.dtypes import BOOL, I64
 from fuseline.ir.formulas import full, tabulate
-from fuseline.ir.operation import Primitive, dtype_of, size_of
+from fuseline.ir.operation import Primitive, dtype_of, size_of, users_of
 from fuseline.ir.rewriting import Rule, rewrite, tensors
 from fuseline.ir.scalars import SCALARS
 from fuseline.ir.stages import constant_scalar
@@ -33,13 +33,26 @@ def neutral_operand(op: ops.MapOp) -> Tensor | None:
     return Tensor(op.inputs[1]) if constants[0] == _NEUTRAL[function] and function in ("add", "mul") else None
 
 
+def _is_smoothed(value: SSAValue, steps: int = 5) -> bool:
+    """Whether it reaches the outputs only through exp, erf or tanh, which round more than it could."""
+
+    def smooths(op: Operation) -> bool:
+        function = op.fn.data if isinstance(op, ops.MapOp) else None
+        passes_on = function in ("add", "sub") or isinstance(op, ops.ViewOp | ops.ReduceOp)
+        return function in ("exp", "erf", "tanh") or (passes_on and _is_smoothed(op.results[0], steps - 1))
+
+    return steps > 0 and all(map(smooths, users_of(value)))
+
+
 @Rule
-def exact_reciprocal(op: ops.MapOp) -> Tensor | None:
-    """Dividing by a power of two gives the same bits as multiplying by its reciprocal."""
+def reciprocal(op: ops.MapOp) -> Tensor | None:
+    """Multiplying is several times faster than dividing. By a power of two, it gives the same bits."""
     if op.fn.data != "div" or op.dtype.kind != "f" or (divisor := constant_scalar(op.inputs[1])) is None:
         return None
-    fraction, exponent = math.frexp(divisor)
-    return Tensor(op.inputs[0]) * (1 / divisor) if abs(fraction) == 0.5 and abs(exponent) < 100 else None
+    if not 2**-100 < abs(divisor) < 2**100:
+        return None
+    is_exact = abs(math.frexp(divisor)[0]) == 0.5
+    return Tensor(op.inputs[0]) * (1 / divisor) if is_exact or _is_smoothed(op.result) else None
 
 
 def _expression(value: SSAValue) -> Dim | None:
@@ -79,9 +92,9 @@ def nothing_to_compute(op: Primitive) -> Tensor | None:
 
 @dataclass(frozen=True)
 class SimplifyArithmetic(ModulePass):
-    """Applies the identities of arithmetic that hold bit for bit."""
+    """Applies the identities of arithmetic that hold bit for bit, or as good as that."""
 
     name = "simplify-arithmetic"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, neutral_operand, exact_reciprocal, index_arithmetic, nothing_to_compute)
+        rewrite(op, neutral_operand, reciprocal, index_arithmetic, nothing_to_compute)

@@ -18,7 +18,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from fuseline.ir import ops
-from fuseline.ir.builder import emit
+from fuseline.ir.builder import emit, require
 from fuseline.ir.control import BindOp
 from fuseline.ir.dialect import functions
 from fuseline.ir.dtypes import F32
@@ -28,7 +28,7 @@ from fuseline.ir.late import late_symbol, numbering
 from fuseline.ir.operation import Primitive, shape_of
 from fuseline.ir.rewriting import building_before, rebuild
 from fuseline.ir.stages import resolve
-from fuseline.ir.symbolic import Dim
+from fuseline.ir.symbolic import Dim, maximum
 from fuseline.ir.tensor import Tensor
 from fuseline.passes.bounds import UNBOUNDED, Bounds, Softmax, bounds
 
@@ -79,7 +79,9 @@ def _live_keys(bias: SSAValue, score: float) -> Dim:
     last = select(is_dead, 0, iota(x.shape, x.rank - 1) + 1).max().maximum(0)
     live = late_symbol("live")
     emit(BindOp.make([select(is_sound, last, shape[-1]).value], [], binds=[live], most=shape[-1]))
-    return live
+    # Never none, so that the first token, which classifiers read, is always among them.
+    require(shape[-1] - 1, "attention needs a key")
+    return maximum(live, 1)
 
 
 def _stop_at(live: Dim, op: Primitive, *key_axes: int) -> None:

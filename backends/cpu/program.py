@@ -12,6 +12,7 @@ from fuseline.backends.cpu.target import Target
 from fuseline.errors import ModelError
 from fuseline.ir import ops
 from fuseline.ir.attributes import DimAttr
+from fuseline.ir.buffers import marks
 from fuseline.ir.control import LoopOp, is_planned, yielded
 from fuseline.ir.dialect import functions
 from fuseline.ir.dtypes import I32, I64
@@ -75,7 +76,7 @@ class ProgramBuilder:
         code = Function(self.module, abi.PLAN, I32, POINTER, I64, POINTER, export=True)
         dims, threads, result = code.arguments
         indices, sizes, fail_if = (
-            load_symbols(list(self.dims), dims, threads),
+            load_symbols(self.function, list(self.dims), dims, threads),
             Record(result),
             self.failures.fail_if,
         )
@@ -91,7 +92,8 @@ class ProgramBuilder:
         amounts = [work_of(op) for op in steps if isinstance(op, KernelOp)]
         is_open = is_late(*amounts) or any(isinstance(op, LoopOp) for op in steps)
         work = total(amount for amount in amounts if not is_late(amount)) + UNKNOWN_WORK * is_open
-        require_modest(indices, work + arena if is_open else work)
+        for amount in work, *marks(self.function).values(), arena:
+            require_modest(indices, amount)
         sizes[Size.WORKSPACE], sizes[Size.WORK] = indices[arena], indices[work]
         for word, dim in enumerate((dim for y in self.results for dim in shape_of(y)), Size.OUTPUT_DIMS):
             sizes[word] = abi.LATE if is_late(dim) else indices[dim]

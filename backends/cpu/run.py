@@ -14,6 +14,7 @@ from fuseline.backends.cpu.target import Target
 from fuseline.backends.indices import Indices
 from fuseline.backends.weights import WeightTable
 from fuseline.ir import ops, stages
+from fuseline.ir.buffers import marks
 from fuseline.ir.control import BindOp, HostOp, IfOp, LoopOp, is_planned, yielded
 from fuseline.ir.dtypes import I32, I64, U64
 from fuseline.ir.evaluate import out_of_range
@@ -38,9 +39,11 @@ class Failures:
             condition.code.finish(self.statuses.setdefault(failure, len(self.statuses) + 1))
 
 
-def load_symbols(names: Sequence[str], dims: Value, threads: Value) -> Indices:
+def load_symbols(function: FuncOp, names: Sequence[str], dims: Value, threads: Value) -> Indices:
     indices = Indices(dims.code)
     indices.values = {name: Record(dims)[word] for word, name in enumerate(names)} | {str(THREADS): threads}
+    for name, dim in marks(function).items():
+        indices.values[name] = indices[dim]
     return indices
 
 
@@ -57,7 +60,7 @@ class Run:
         self.tasks: dict[Hashable, str] = {}
         self.code = code = Function(module, abi.RUN, I32, *[POINTER] * 5, export=True)
         self.context, weights, sizes, inputs, outputs = map(Record, code.arguments)
-        self.indices = load_symbols(dims, sizes.base, self.context[Context.THREADS])
+        self.indices = load_symbols(function, dims, sizes.base, self.context[Context.THREADS])
         arena = self.context.pointer(Context.WORKSPACE)
         self.places = places = Places(self.indices, self.context, arena, weights.base, self.weights)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from fuseline.ir import stages
+from fuseline.ir.buffers import all_sizes
 from fuseline.ir.kernels import ARENA, ELSEWHERE, THREADS, EmptyOp, KernelOp
 from fuseline.ir.operation import bytes_of
 from fuseline.ir.symbolic import minimum, substitute
@@ -30,8 +31,10 @@ def _check_disjoint(extents, room):
 
 
 def check_plan(function, sizes, threads):
+    sizes = all_sizes(function, {**sizes, str(THREADS): threads})
+
     def number(dim):
-        return int(substitute(dim, {**sizes, str(THREADS): threads}))
+        return int(substitute(dim, sizes))
 
     def extent(offset, size, *lifetime):
         return _Extent(number(offset), number(offset + size), *lifetime)

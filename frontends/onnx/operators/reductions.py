@@ -80,7 +80,7 @@ def arg_min(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: i
 @onnx_op("Softmax", since=13)
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     weights = exp(x - x.max(axis, keepdims=True))  # Shifted so that exp cannot overflow.
-    return weights / weights.sum(axis, keepdims=True)
+    return weights * (1 / weights.sum(axis, keepdims=True))
 
 
 @onnx_op("LogSoftmax", since=13)
