@@ -163,15 +163,13 @@ class Gemm:
         """Runs the rest of the stage on finished sums."""
         (_, rows, columns), span = self.op.shape, self.columns_of(panel)
         with self.code.scope():
-            for row in self.indices.each(top, bottom, rows):
-                for runs in self.indices.sweep(columns, self.kernel.lanes, self.kernel.vectors, span):
-                    for run in runs:
-                        total = self.elements.memory.load(
-                            self.sums, (row - top) * self.width + run.position - span[0], ()
-                        )
-                        self.elements.finish(
-                            self.stage, self.in_domain((group, row, run.position)), run.guards, total
-                        )
+            for runs in self.indices.sweep(columns, self.kernel.lanes, self.kernel.vectors, span):
+                for row, run in ((row, run) for row in self.indices.each(top, bottom, rows) for run in runs):
+                    held = (row - top) * self.width + run.position - span[0]
+                    total = self.elements.memory.load(self.sums, held, ())
+                    self.elements.finish(
+                        self.stage, self.in_domain((group, row, run.position)), run.guards, total
+                    )
 
 
 def _evenly(extent: int, most: int) -> int:
