@@ -10,7 +10,7 @@ import os
 import pickle
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from io import BufferedReader
@@ -78,6 +78,16 @@ def store(key: str, value: object) -> None:
         if (status := path.stat()).st_size >= MAPPED_BYTES:
             _remember(status, checksum.hexdigest())
         _trim(folder)
+
+
+@contextmanager
+def keeping(key: str, table: dict[str, bytes]) -> Iterator[None]:
+    """Fills an empty table from the cache, and stores it if the body adds to it."""
+    table.update({} if table else fetch(key) or {})
+    known = len(table)
+    yield
+    if len(table) > known:
+        store(key, dict(table))
 
 
 def _pieces(value: object) -> Iterator[bytes | memoryview]:

@@ -21,6 +21,7 @@ from fuseline.runtime.abi import TensorSpec
 from fuseline.runtime.cores import default_threads
 from fuseline.runtime.executable import Executable
 from fuseline.runtime.inputs import Array
+from fuseline.runtime.machine import RESIDENT_CODE
 
 if TYPE_CHECKING:
     from fuseline.frontends.onnx.interface import Shapes
@@ -100,7 +101,8 @@ class Model(Executable):
             self.threads, self.outputs = threads, compiled.outputs
             self.run, self.__call__ = partial(_run, variants), partial(_call, variants, compiled.inputs)
         else:
-            super().__init__(compiled.program, threads, partial(_fall_back, variants))
+            with disk.keeping("runtime", RESIDENT_CODE):
+                super().__init__(compiled.program, threads, partial(_fall_back, variants))
             self.outputs = tuple(map(_with_names, self.outputs, compiled.outputs))
         self.inputs = compiled.inputs
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fuseline.runtime.codegen import I32, I64, POINTER, U8, DType, Function, Operand, Value
+from fuseline.runtime.machine import imported
 from fuseline.runtime.record import WORD, Record
 
 _HEADER = object.__basicsize__ // WORD
@@ -32,13 +33,13 @@ class Object(Record):
     @staticmethod
     def immortal(code: Function, value: object) -> "Object":
         """An object that lasts as long as the process."""
-        return Object(code.constant(id(value)).to(POINTER))
+        return Object(imported(code, repr(value), id(value)))
 
     def is_null(self) -> Value:
         return self.base.equals(0)
 
     def is_a(self, exact_type: type) -> Value:
-        return self[_HEADER - 1].equals(id(exact_type))
+        return self.pointer(_HEADER - 1).equals(Object.immortal(self.base.code, exact_type).base)
 
     def retain(self) -> Value:
         self.base.code.call("Py_IncRef", None, self.base)
@@ -110,7 +111,7 @@ def _numpy_call(code: Function, function: _NumPy, result: DType, *operands: Oper
     capsule = import_module("numpy._core._multiarray_umath")._ARRAY_API
     unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p)
     table = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    return code.call(code.constant(table[function]).to(POINTER), result, *operands)
+    return code.call(imported(code, function.name, table[function]), result, *operands)
 
 
 class Convention(IntFlag):

@@ -15,7 +15,7 @@ from fuseline.runtime import abi
 from fuseline.runtime.abi import Context, Size
 from fuseline.runtime.codegen import BOOL, I32, I64, POINTER, U8, Function, Operand, Value
 from fuseline.runtime.cpython import Array, Convention, Method, Object, api
-from fuseline.runtime.machine import Library, Machine
+from fuseline.runtime.machine import imported, resident
 from fuseline.runtime.pool import pool
 from fuseline.runtime.record import WORD, Record
 from fuseline.runtime.services import Private, services
@@ -51,7 +51,7 @@ def _methods() -> dict[str, Method]:
     _evaluate(Function(module, "evaluate", I32, POINTER, POINTER, I64, POINTER, POINTER))
     _run(Function(module, "run", POINTER, POINTER, POINTER, I64, POINTER, export=True))
     _call(Function(module, "call", POINTER, POINTER, POINTER, POINTER, export=True))
-    library = Library(Machine.host().object_code(str(module)), ["run", "call"]).keep_forever()
+    library = resident(module, ["run", "call"])
     return {
         "run": Method(b"run", library["run"], Convention.FASTCALL | Convention.KEYWORDS, _RUN),
         # Calling an instance has already made a tuple and a dict, which FASTCALL would unpack again.
@@ -156,7 +156,7 @@ def _evaluate(code: Function) -> None:
     arguments = context.base, table.pointer(Field.WEIGHTS), dims.base, inputs.base, outputs.base
     with _gil_released_if(sizes[Size.WORK] >= LONG_RUN, arrays, table[Field.INPUT_COUNT]):
         code.store(status, code.call(table.pointer(Field.RUN), I32, *arguments))
-        code.call(code.constant(pool().release).to(POINTER), None, context.base)
+        code.call(imported(code, "release", pool().release), None, context.base)
 
     with code.when(code.load(status, I32).equals(abi.CANCELLED)):
         workspace.release()
@@ -254,10 +254,10 @@ def _context(code: Function, table: Record, workspace: Array) -> Record:
     fields: dict[int, Operand] = {
         Context.WORKSPACE: (workspace.data().to(I64) + (abi.ALIGNMENT - 1)) & -abi.ALIGNMENT,
         Context.THREADS: table[Field.THREADS],
-        Context.PARALLEL_FOR: pool().parallel_for,
+        Context.PARALLEL_FOR: imported(code, "parallel_for", pool().parallel_for),
         Context.ALLOCATE: 0,
         Context.HOST: 0,
-        Context.CANCEL: services().cancel,
+        Context.CANCEL: imported(code, "cancel", services().cancel),
         Private.TICK: 0,
     }
     context = Record(code.stack(len(fields), I64))

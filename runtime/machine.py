@@ -1,11 +1,13 @@
 """LLVM's two services: turning its IR into an object file, and loading an object file into this process."""
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
 from llvmlite import binding
+
+from fuseline.runtime.codegen import Function, Value
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,14 @@ def _target_machine(machine: Machine) -> binding.TargetMachine:
 class Library:
     """An object file, linked against this process. Its addresses hold for as long as it lives."""
 
-    def __init__(self, code: bytes, exports: Iterable[str]) -> None:
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] = {}) -> None:
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in exports:
             builder.export_symbol(name)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
         jit = binding.create_lljit_compiler()
         self._symbols = builder.link(jit, "library")
         self._symbols.jit = jit  # The symbols must be released before the JIT that holds them.
@@ -61,7 +65,23 @@ class Library:
     def __getitem__(self, name: str) -> int:
         return int(self._symbols[name])
 
-    def keep_forever(self) -> "Library":
-        """For code that may still be running while the interpreter frees its modules at exit."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-        return self
+
+RESIDENT_CODE: dict[str, bytes] = {}
+"""The runtime's own object files, by their source. Whoever keeps them for the next process saves it 50 ms."""
+
+_imports: dict[str, int] = {}
+
+
+def imported(code: Function, name: str, address: int) -> Value:
+    """An address in this process. It goes by name, so that `resident` code suits any process."""
+    _imports[name := f"fuseline.{name}"] = address
+    return code.declare(name, None, ())
+
+
+def resident(module: object, exports: Iterable[str]) -> Library:
+    """A part of the runtime. It is never freed, since it may still be running as the interpreter exits."""
+    if (source := str(module)) not in RESIDENT_CODE:
+        RESIDENT_CODE[source] = Machine.host().object_code(source)
+    library = Library(RESIDENT_CODE[source], exports, _imports)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    return library

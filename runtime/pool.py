@@ -20,7 +20,7 @@ from llvmlite import ir as llvm
 from fuseline.runtime.abi import Context
 from fuseline.runtime.codegen import I32, I64, POINTER, Function, Value, llvm_type
 from fuseline.runtime.cores import default_threads
-from fuseline.runtime.machine import Library, Machine
+from fuseline.runtime.machine import Machine, resident
 from fuseline.runtime.record import WORD, Record
 
 __all__ = ["Pool", "default_threads", "pool", "pool_module"]
@@ -81,8 +81,7 @@ class Pool:
 @cache
 def pool() -> Pool:
     """Starts no thread: a loop does that, when it is the first to need one."""
-    code = Machine.host().object_code(str(pool_module(Machine.host())))
-    library = Library(code, ["pool", "parallel_for", "release"]).keep_forever()
+    library = resident(pool_module(Machine.host()), ["pool", "parallel_for", "release"])
     # Threads do not survive a fork, and a pool of zeros has none.
     os.register_at_fork(after_in_child=lambda: ctypes.memset(library["pool"], 0, _POOL_FIELDS * WORD))
     return Pool(library["parallel_for"], library["release"])

@@ -17,7 +17,7 @@ from fuseline.runtime import abi
 from fuseline.runtime.abi import Context
 from fuseline.runtime.codegen import I32, I64, POINTER, Function, Value
 from fuseline.runtime.cpython import api
-from fuseline.runtime.machine import Library, Machine
+from fuseline.runtime.machine import imported, resident
 from fuseline.runtime.pool import pool
 from fuseline.runtime.record import Record
 
@@ -57,8 +57,7 @@ def services() -> Services:
     _allocate(Function(module, "allocate", POINTER, POINTER, I64, I64, export=True))
     _host(Function(module, "host", I32, POINTER, I64, POINTER, POINTER, POINTER, export=True))
     _enter(Function(module, "enter", I32, *[POINTER] * 6, export=True))
-    code = Machine.host().object_code(str(module))
-    library = Library(code, ["cancel", "allocate", "host", "enter"]).keep_forever()
+    library = resident(module, ["cancel", "allocate", "host", "enter"])
     enter = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 6)(library["enter"])
     return Services(library["cancel"], library["allocate"], library["host"], enter)
 
@@ -110,6 +109,6 @@ def _enter(code: Function) -> None:
     run, *arguments = code.arguments
     thread = code.call("PyEval_SaveThread", POINTER)
     status = code.call(run, I32, *arguments)
-    code.call(code.constant(pool().release).to(POINTER), None, arguments[0])
+    code.call(imported(code, "release", pool().release), None, arguments[0])
     code.call("PyEval_RestoreThread", None, thread)
     code.finish(status)

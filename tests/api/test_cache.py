@@ -12,6 +12,8 @@ from fuseline import cache, compiler
 from tests.support import make_model, node, random
 
 X = random(3, 600)
+RESIDENT = "print(sorted(fuseline.runtime.machine.RESIDENT_CODE))"
+"""The runtime's code must hold no address of its process."""
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +40,7 @@ def save(path, columns=600, seed=0, external=False):
 
 
 def entries(folder):
-    return list(folder.glob("*.*"))
+    return [path for path in folder.glob("*.*") if b"Compiled" in path.read_bytes()]
 
 
 @pytest.mark.parametrize("columns", [5, 600])
@@ -51,6 +53,7 @@ y = fuseline.compile({str(path)!r})(numpy.ones((2, 600), "f"))
 assert y.shape == (2, {columns}) and not {{"onnx", "xdsl"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+    assert len({subprocess.check_output([sys.executable, "-c", script + RESIDENT]) for _ in range(2)}) == 1
 
 
 @pytest.mark.parametrize("external", [False, True])

@@ -1,0 +1,53 @@
+"""Times a new process up to its first result, imports included, and takes its peak memory."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+from benchmarks import FOLDER
+from benchmarks.race import print_row
+
+FUSELINE = "import fuseline; model = fuseline.compile(sys.argv[1])"
+ONNXRUNTIME = "import onnxruntime; model = onnxruntime.InferenceSession(sys.argv[1])"
+ROUNDS = 3
+
+
+def first_result(load: str, workload: Path, cache: str) -> tuple[float, float]:
+    """In seconds and megabytes."""
+    script = f"import sys, numpy; {load}; model.run(None, dict(numpy.load(sys.argv[2])))"
+    command = [sys.executable, "-c", script, str(workload / "model.onnx"), str(min(workload.glob("*.npz")))]
+    environment = {**os.environ, "FUSELINE_CACHE_DIR": cache, "ORT_DISABLE_TELEMETRY": "1"}
+    start = perf_counter()
+    process = subprocess.Popen(command, env=environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{workload.name} failed.")
+    return perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="+")
+    parser.add_argument("--folder", type=Path, default=FOLDER, help="Where they were exported to.")
+    options = parser.parse_args()
+    print_row(["Workload", "Model", "fuseline, cold", "fuseline, cached", "onnxruntime"])
+    print_row(["---", *["--:"] * 4])
+    for workload in (options.folder / name for name in options.workloads):
+        with TemporaryDirectory() as cache:
+            cold = first_result(FUSELINE, workload, cache)
+            turns = [
+                [first_result(x, workload, cache) for x in (FUSELINE, ONNXRUNTIME)] for _ in range(ROUNDS)
+            ]
+        warm = [tuple(map(median, zip(*own, strict=True))) for own in zip(*turns, strict=True)]
+        size = sum(file.stat().st_size for file in workload.glob("model.onnx*")) / 1e6
+        cells = (f"{seconds:.2f} s, {megabytes:.0f} MB" for seconds, megabytes in (cold, *warm))
+        print_row([workload.name, f"{size:.1f} MB", *cells])
+
+
+if __name__ == "__main__":
+    main()
