@@ -11,7 +11,7 @@ from tests.fuzz.case import Case
 from tests.fuzz.properties import CHEAP, COSTLY
 from tests.fuzz.trial import Sandbox, try_seeds
 
-BATCH = 100
+BATCH = 250
 
 
 def _run(options):
@@ -21,7 +21,7 @@ def _run(options):
     def try_batch(batch):
         places = {finding.fault.place for finding in list(findings.values())}
         with closing(Sandbox()) as sandbox, suppress(BrokenProcessPool):  # onnxruntime can crash too.
-            return sandbox.call(try_seeds, batch, options.shrink, places)
+            return sandbox.call(try_seeds, batch, options.shrink, places, options.quick)
         return None
 
     batches, lost = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)], 0
@@ -51,6 +51,7 @@ def main():
     parser.add_argument("--graphs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="of the first graph; the others count on from it")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--quick", action="store_true", help="small graphs, and only the cheap properties")
     parser.add_argument("--shrink", type=float, default=60, help="the most seconds to shrink a failure for")
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="where failures are saved")
     parser.add_argument("--replay", type=Path, nargs="+", metavar="FOLDER", help="check saved failures again")

@@ -34,10 +34,10 @@ def _step(draw, graph, recipes):
 
 
 @st.composite
-def cases(draw):
+def cases(draw, steps=MOST_STEPS):
     graph = Graph(draw)
     recipes = graph.choose(*REPERTOIRES)
-    for _ in range(MOST_STEPS):
+    for _ in range(steps):
         if not draw(_step(graph, recipes)):
             break
     return graph.finish()

@@ -22,6 +22,7 @@ from tests.fuzz.case import Case
 from tests.fuzz.properties import CHEAP, COSTLY, Subject, Wrong
 from tests.fuzz.strategies import cases
 
+QUICK_STEPS = 2
 PATIENCE = 120
 """The seconds after which a graph counts as a hang."""
 
@@ -118,13 +119,13 @@ def _size(case):
     return len(case.model.graph.node), sum(x.size for run in case.runs for x in run.feeds.values())
 
 
-def try_seed(seed, sandbox, shrink_seconds, known_places=()):
+def try_seed(seed, sandbox, shrink_seconds, known_places=(), quick=False):
     """Examines the graph of this seed. Gives the smallest one with the same fault, if it has a new one.
 
     Hypothesis would follow each fresh graph with several close copies of it, which find little for their
     cost. So it is asked for just two: the simplest of all, which always comes first, and the fresh one.
     """
-    properties = [*CHEAP, COSTLY[seed % len(COSTLY)]]
+    properties = CHEAP if quick else [*CHEAP, COSTLY[seed % len(COSTLY)]]
     attempts, finding, deadline = count(), None, math.inf
 
     @hypothesis.seed(seed)
@@ -137,7 +138,7 @@ def try_seed(seed, sandbox, shrink_seconds, known_places=()):
         suppress_health_check=list(HealthCheck),
         verbosity=Verbosity.quiet,
     )
-    @hypothesis.given(cases())
+    @hypothesis.given(cases(QUICK_STEPS) if quick else cases())
     def attempt(case):
         nonlocal finding, deadline
         if time.monotonic() > deadline:
@@ -163,11 +164,11 @@ def _with_one_output(finding, sandbox, properties):
     return finding
 
 
-def try_seeds(seeds, shrink_seconds, known_places=()):
+def try_seeds(seeds, shrink_seconds, known_places=(), quick=False):
     with closing(Sandbox()) as sandbox:
         findings, places = [], set(known_places)
         for seed in seeds:
-            if finding := try_seed(seed, sandbox, shrink_seconds, places - {None}):
+            if finding := try_seed(seed, sandbox, shrink_seconds, places - {None}, quick):
                 findings.append(finding)
                 places.add(finding.fault.place)
         return findings
