@@ -50,7 +50,9 @@ class Gemm:
         )
         self.most_rows = min(BLOCK_ROWS, high(op.shape[1]), high(tile.height))
         size = (self.most_rows if self.holds_sums else self.height) * self.width
-        self.sums = Buffer(self.code.stack(size, op.dtype, 64), op.dtype, size)
+        # Shared between the products of a kernel, or a long chain would need a large stack.
+        room = self.code.remember(("sums", size, op.dtype), partial(self.code.stack, size, op.dtype, 64))
+        self.sums = Buffer(room, op.dtype, size)
 
     def emit(self) -> None:
         for group, first, last in self._row_blocks():
