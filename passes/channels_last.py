@@ -3,6 +3,7 @@ made to run in the order in which its operand lies in memory. Transposes thus si
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,17 +11,17 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from fuseline.ir import ops
-from fuseline.ir.indexing import apply, axes, axis_name, estimate, unused_axes
+from fuseline.ir.indexing import apply, axes, axis_name, estimate, flatten, unflatten, unused_axes
 from fuseline.ir.operation import Primitive, shape_of
-from fuseline.ir.rewriting import Rule, rebuild, rewrite
-from fuseline.ir.stages import resolve
-from fuseline.ir.symbolic import Dim, Shape, substitute, total
+from fuseline.ir.rewriting import Rule, rebuild, rewrite, tensors
+from fuseline.ir.stages import Read, resolve
+from fuseline.ir.symbolic import Dim, Quotient, Shape, atoms, substitute, total
 from fuseline.ir.tensor import Tensor
 from fuseline.passes.simplify_views import RULES
 
 
-def _memory_order(offset: Dim, shape: Shape, rank: int) -> list[int] | None:
-    """The first axes, from the longest steps to the shortest. None if they stand so, or one is broadcast."""
+def _memory_order(offset: Dim, shape: Shape, chosen: range) -> list[int] | None:
+    """These axes, from the longest steps to the shortest. None if they stand so, or one is broadcast."""
     origin = {axis_name(axis): 0 for axis in range(len(shape))}
 
     def step(axis: int) -> float:
@@ -28,20 +29,35 @@ def _memory_order(offset: Dim, shape: Shape, rank: int) -> list[int] | None:
         distance = substitute(offset, origin | {axis_name(axis): last}) - substitute(offset, origin)
         return abs(estimate(distance)) / last
 
-    steps = {axis: step(axis) for axis in range(rank) if shape[axis] != 1}
+    steps = {axis: step(axis) for axis in chosen if shape[axis] != 1}
     ordered = iter(sorted(steps, key=steps.__getitem__, reverse=True))
-    order = [next(ordered) if axis in steps else axis for axis in range(rank)]
+    order = [next(ordered) if axis in steps else axis for axis in chosen]
     return order if all(steps.values()) and order != sorted(order) else None
 
 
+def _reads(values: Sequence[SSAValue]) -> list[Read]:
+    """Of the views among them. A constant can be laid out anew, and so has no say."""
+    reads = (resolve(value) for value in values if isinstance(value.owner, ops.ViewOp))
+    return [read for read in reads if not isinstance(read.value.owner, ops.ConstantOp)]
+
+
 def _preferred_order(values: Sequence[SSAValue], rank: int) -> list[int] | None:
-    orders = (
-        _memory_order(read.offset, shape_of(value), rank)
-        for value in values
-        if isinstance(value.owner, ops.ViewOp)
-        and not isinstance((read := resolve(value)).value.owner, ops.ConstantOp)
-    )
+    orders = (_memory_order(read.offset, shape_of(values[0]), range(rank)) for read in _reads(values))
     return next(filter(None, orders), None)
+
+
+def _pieces(offset: Dim, shape: Shape) -> list[Shape]:
+    """Each axis, cut back into those that a reshape made it from, if they lie apart in memory."""
+
+    def cut(index: Dim, extent: Dim) -> Shape:
+        divisors = {
+            atom.divisor for atom in atoms(offset) if isinstance(atom, Quotient) and atom.numerator == index
+        }
+        sizes = [extent, *sorted(divisors, key=lambda dim: (-estimate(dim), str(dim))), 1]
+        fits = all(outer % inner == 0 for outer, inner in pairwise(sizes))
+        return tuple(outer // inner for outer, inner in pairwise(sizes)) if fits else (extent,)
+
+    return list(map(cut, axes(shape), shape))
 
 
 def _permuted(value: SSAValue, order: Sequence[int]) -> Tensor:
@@ -57,9 +73,18 @@ def _in_order(op: Primitive, order: Sequence[int], *operands: Tensor, **changes:
 
 @Rule
 def sink_through_arithmetic(op: ops.MapOp | ops.ReduceOp) -> Tensor | None:
-    if not (order := _preferred_order(op.operands, len(op.shape))):
-        return None
-    return _in_order(op, order, *(_permuted(operand, order) for operand in op.operands))
+    space = shape_of(op.operands[0])
+    for read in _reads(op.operands):
+        pieces = _pieces(read.offset, space)
+        shape, rank = tuple(chain(*pieces)), sum(map(len, pieces[: len(op.shape)]))
+        [offset] = apply([read.offset], unflatten(flatten(axes(shape), shape), space))
+        parts = range(rank), range(rank, len(shape))
+        if any(orders := [_memory_order(offset, shape, part) for part in parts]):
+            kept, reduced = (order or list(part) for order, part in zip(orders, parts, strict=True))
+            operands = (x.reshape(*shape).transpose(*kept, *reduced) for x in tensors(op.operands))
+            result = rebuild(op, *operands, shape=[shape[axis] for axis in kept])
+            return result.transpose(*map(kept.index, range(rank))).reshape(*op.shape)
+    return None
 
 
 @Rule
@@ -91,7 +116,7 @@ def sink_through_gather(op: ops.GatherOp) -> Tensor | None:
     if not _preferred_order([op.source], len(shape_of(op.source))):
         return None
     [offset] = apply([resolve(op.source).offset], [advance(indices) for indices in op.indices])
-    if not (order := _memory_order(offset, op.shape, len(op.shape))):
+    if not (order := _memory_order(offset, op.shape, range(len(op.shape)))):
         return None
     return _in_order(op, order, Tensor(op.source), *(_permuted(indices, order) for indices in op.indices))
 
