@@ -1,14 +1,20 @@
 """Arithmetic, comparisons, logic and bit operations, element by element."""
 
 import math
+import operator
+from collections.abc import Callable
 from functools import partial, reduce
 
 from fuseline.errors import ModelError
 from fuseline.frontends.onnx.registry import onnx_op
+from fuseline.ir.builder import require
 from fuseline.ir.dtypes import F64, I64
 from fuseline.ir.formulas import full, select, sqrt
+from fuseline.ir.indexing import estimate
+from fuseline.ir.late import is_late
 from fuseline.ir.narrow import widen
-from fuseline.ir.tensor import Tensor, apply, broadcast_shapes
+from fuseline.ir.symbolic import LARGEST_SYMBOL, Dim, nonnegative
+from fuseline.ir.tensor import Tensor, apply, broadcast_shapes, constant
 
 LARGEST_UNROLLED_POWER = 8
 """Each multiplication rounds, so higher powers of floats are left to `pow`."""
@@ -21,7 +27,6 @@ def _binary(name: str, function: str, since: int = 7) -> None:
 _binary("Add", "add")
 _binary("Sub", "sub")
 _binary("Mul", "mul")
-_binary("Div", "div")
 _binary("Equal", "eq")
 _binary("Less", "lt")
 _binary("LessOrEqual", "le", since=12)
@@ -98,8 +103,38 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
     return (x.equals(math.inf) & bool(detect_positive)) | (x.equals(-math.inf) & bool(detect_negative))
 
 
+@onnx_op("Div", since=7)
+def divide(a: Tensor, b: Tensor) -> Tensor:
+    return _divided_sizes(operator.floordiv, a, b) or a / b
+
+
+def _divided_sizes(function: Callable[[Dim, Dim], Dim], a: Tensor, b: Tensor) -> Tensor | None:
+    """A quotient or remainder of dims, if they are positive for large inputs and can be assumed to be so.
+
+    Exporters compute a convolution's size as `(height - 1) / 4 + 1`. Allowing for a negative numerator would
+    give that another form than the convolution's own, and the two would no longer cancel.
+    """
+    if a.known is None or b.known is None or object not in (a.known.dtype, b.known.dtype):
+        return None
+    numerators, divisors = a.tolist(), b.tolist()
+    conditions = [*numerators, *(divisor - 1 for divisor in divisors)]
+    if a.dtype != b.dtype or is_late(*conditions) or not all(map(_is_likely, conditions)):
+        return None
+    shape = broadcast_shapes(a.shape, b.shape)
+    require(0, f"{numerators} or {divisors} are smaller than was assumed", *conditions)
+    elements = [*map(function, a.broadcast_to(shape).tolist(), b.broadcast_to(shape).tolist())]
+    return constant(elements, a.dtype).reshape(*shape)
+
+
+def _is_likely(condition: Dim) -> bool:
+    """Whether it is never negative, or else positive once the inputs are large enough."""
+    return nonnegative(condition) or estimate(condition, LARGEST_SYMBOL) > 0
+
+
 @onnx_op("Mod", since=10)
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    if sizes := _divided_sizes(operator.mod, a, b):
+        return sizes
     remainder = a % b
     if fmod or a.dtype.kind == "u":
         return remainder
