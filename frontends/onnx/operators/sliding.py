@@ -7,8 +7,11 @@ from typing import Self, TypedDict, Unpack
 from fuseline.errors import ModelError
 from fuseline.ir.builder import agree, require
 from fuseline.ir.formulas import window_counts, windows
+from fuseline.ir.indexing import estimate
 from fuseline.ir.symbolic import Dim, Shape, ceildiv, maximum, minimum
 from fuseline.ir.tensor import Operand, Tensor
+
+_SMALL_WINDOW = 8
 
 
 class Placement(TypedDict, total=False):
@@ -112,6 +115,12 @@ class Sliding:
 
     def windows(self, x: Tensor, fill: Operand = 0) -> Tensor:
         """From `x[batch, channels, *space]` to `result[batch, *counts, *window, channels]`."""
-        return windows(
-            channels_last(x), self.counts, self.window, self.strides, self.dilations, self.before, fill
-        )
+        window = [*map(self._taps, range(len(self.space)))]
+        return windows(channels_last(x), self.counts, window, self.strides, self.dilations, self.before, fill)
+
+    def _taps(self, axis: int) -> Dim:
+        """A window may be far larger than the input, to pool all of it. The taps past its end are dropped."""
+        taps, reach = self.window[axis], ceildiv(self.before[axis] + self.space[axis], self.dilations[axis])
+        # A symbolic window makes slower code, so it must be likely to save much.
+        overhangs = self.rounds_up and estimate(taps) > max(2 * estimate(reach), _SMALL_WINDOW)
+        return minimum(taps, reach) if overhangs else taps
