@@ -62,6 +62,19 @@ def unflatten(offset: Dim, shape: Sequence[Dim]) -> Index:
     )
 
 
+def reshaped(index: Index, shape: Shape, source: Shape) -> Index:
+    """The index into `source` with the same offset as an index into `shape`.
+
+    Axes that both have at either end stay out of the offset: a division by a sum of terms may not cancel.
+    """
+    if shape and source and 0 not in shape:
+        if shape[0] == source[0]:
+            return index[0], *reshaped(index[1:], shape[1:], source[1:])
+        if shape[-1] == source[-1]:
+            return *reshaped(index[:-1], shape[:-1], source[:-1]), index[-1]
+    return unflatten(flatten(index, shape), source)
+
+
 def is_reshape(index_map: Index, source: Shape, result: Shape) -> bool:
     """Whether the map keeps every element at its offset."""
     return product(source) == product(result) and flatten(index_map, source) == flatten(axes(result), result)
@@ -75,6 +88,12 @@ def unused_axes(index_map: Sequence[Dim], rank: int) -> list[int]:
 
 def axis_stride(offset: Dim, axis: int) -> Dim | None:
     return stride(offset, axis_name(axis))
+
+
+def telling_size(*dims: Dim) -> int:
+    """A size for `estimate` that leaves something of each open dim, even after many strided layers."""
+    sizes = [TYPICAL_SIZE << doublings for doublings in range(16)]
+    return next((n for n in sizes if all(estimate(dim, n) > 1 for dim in dims if names(dim))), TYPICAL_SIZE)
 
 
 def estimate(dim: Dim, size: int = TYPICAL_SIZE) -> int:

@@ -160,7 +160,7 @@ class Tensor:
         if shape == self.shape:
             return self
         agree(self.size, product(shape), f"cannot reshape {list(self.shape)} to {list(shape)}")
-        return self.view(shape, lambda *i: indexing.unflatten(indexing.flatten(i, shape), self.shape))
+        return self.view(shape, lambda *i: indexing.reshaped(i, shape, self.shape))
 
     def transpose(self, *order: int) -> Tensor:
         if len(moved := self.axes(order)) != self.rank:

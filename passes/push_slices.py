@@ -20,7 +20,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from fuseline.ir import ops
 from fuseline.ir.builder import building
 from fuseline.ir.control import Binder, is_planned
-from fuseline.ir.indexing import apply, axes, estimate, flatten, unflatten
+from fuseline.ir.indexing import apply, axes, estimate, flatten, telling_size, unflatten
 from fuseline.ir.operation import Primitive, shape_of, sources_of, users_of
 from fuseline.ir.rewriting import host_blocks, rebuild, store
 from fuseline.ir.symbolic import Dim, maximum, names, product, substitute, variable
@@ -59,7 +59,9 @@ def _needed(views: Sequence[ops.ViewOp], axis: int, extent: Dim) -> _Slice | Non
     first, *others = slices = dict.fromkeys(_read_by(view, axis)[0] for view in views)
     if others and all(part == _Slice.prefix(part.length) for part in slices):
         first, others = _Slice.prefix(maximum(*(part.length for part in slices))), []
-    return None if others or first.length == extent or estimate(first.length) > estimate(extent) else first
+    size = telling_size(*(dim for view in views for dim in view.shape))
+    is_longer = estimate(first.length, size) > estimate(extent, size)
+    return None if others or first.length == extent or is_longer else first
 
 
 def _sliced(value: SSAValue, slices: Sequence[_Slice | None]) -> Tensor:

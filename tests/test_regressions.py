@@ -61,3 +61,58 @@ def test_a_kernel_may_have_rows_that_match_no_axes_of_one_stage():
     ]
     model = make_model(nodes, feeds, constants=constants | {"axis": 0})
     assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), atol=1e-4)
+
+
+@pytest.mark.parametrize("operator", ["Div", "Mod"])
+def test_a_size_that_the_graph_divides_stays_a_plain_dim(operator):
+    """A numerator that turns out to be negative still rounds as the standard says."""
+    nodes = [
+        node("Shape", "x", "length"),
+        node("Sub", "length three", "rest"),
+        node(operator, "rest four", "part"),
+        node("Add", "part one", "shape"),
+        node("Expand", "one shape", "y"),
+    ]
+    constants = {"one": [1], "three": [3], "four": [4]}
+    model = make_model(nodes, {"x": random(9)}, constants=constants, dims={"x": ["n"]})
+    [result] = main_of(import_model(model)).function_type.outputs
+    assert "max" not in str(result) and "_size" not in str(result)
+    for length in 1, 9, 12:
+        feeds = {"x": random(length)}
+        assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("operator", ["AveragePool", "MaxPool"])
+def test_a_window_far_larger_than_the_image_reads_only_the_image(operator):
+    window = [100_000, 100_000]
+    nodes = [node(operator, "x", "y", kernel_shape=window, strides=window, ceil_mode=1)]
+    x = random(2, 3, 5, 7)
+    model = make_model(nodes, {"x": x}, dims={"x": ["n", 3, "h", "w"]})
+    expected = (np.mean if operator == "AveragePool" else np.max)(x, (2, 3), keepdims=True)
+    assert_same(run_compiled(model, {"x": x}), [expected])
+
+
+def test_a_view_that_repeats_is_no_slice_where_typical_sizes_leave_it_empty():
+    nodes = [
+        node("MaxPool", "signal", "frames", kernel_shape=[400], strides=[320]),
+        node("Shape", "frames", "count", start=2),
+        node("Neg", "x", "all"),
+        node("Tile", "all count", "y"),
+    ]
+    feeds = {"signal": random(1, 1, 1000), "x": random(8)}
+    module = import_model(make_model(nodes, feeds, dims={"signal": [1, 1, "n"]}))
+    pipeline.transform(module, pipeline.target_for(None), [PushSlices()])
+    assert [op.shape for op in module.walk() if op.name == "fl.map"] == [(8,)]
+
+
+def test_a_reshape_passes_on_the_axes_that_it_keeps():
+    nodes = [
+        node("MaxPool", "x", "frames", kernel_shape=[400, 1], strides=[320, 1]),
+        node("Shape", "frames", "kept", start=2),
+        node("Concat", "rest kept", "shape", axis=0),
+        node("Reshape", "frames shape", "y"),
+    ]
+    dims = {"x": ["batch", 12, "n", 64]}
+    module = import_model(make_model(nodes, {"x": random(1, 12, 1, 64)}, constants={"rest": [-1]}, dims=dims))
+    *_, view = (op for op in module.walk() if op.name == "fl.view")
+    assert list(map(str, view.index.data[2:])) == ["d1", "d2"]
