@@ -155,24 +155,25 @@ WORKLOADS: dict[str, Callable[[Path], None]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"By default, all: {', '.join(WORKLOADS)}.")
-    parser.add_argument("--folder", type=Path, default=FOLDER, help="Where to put them.")
+def export_all(workloads: Mapping[str, Callable[[Path], None]], folder: Path, description: str) -> None:
+    """Or those that the command line names."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("workloads", nargs="*", help=f"By default, all: {', '.join(workloads)}.")
+    parser.add_argument("--folder", type=Path, default=folder, help="Where to put them.")
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
+    if unknown := set(options.workloads) - set(workloads):
         parser.error(f"there is no workload {', '.join(sorted(unknown))}")
     options.folder.mkdir(parents=True, exist_ok=True)
-    for name in options.workloads or WORKLOADS:
+    for name in options.workloads or workloads:
         if not (options.folder / name).exists():
             torch.manual_seed(0)
             # Moved into place when it is whole, so that an interrupted export is done again.
             with TemporaryDirectory(dir=options.folder) as staging:
                 (draft := Path(staging, name)).mkdir()
-                WORKLOADS[name](draft)
+                workloads[name](draft)
                 draft.rename(options.folder / name)
             print(f"Exported {name}.", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    export_all(WORKLOADS, FOLDER, __doc__)

@@ -50,6 +50,72 @@ def mobilenet_v2() -> nn.Module:
     return nn.Sequential(*layers, _convolution(channels, 1280, 1, activation=nn.ReLU6), *_head(1280))
 
 
+class Selected(nn.Module):
+    """One of the named outputs of a model from transformers."""
+
+    def __init__(self, body: nn.Module, output: str) -> None:
+        super().__init__()
+        self.body, self.output = body, output
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return (self.body(x) if mask is None else self.body(x, attention_mask=mask))[self.output]
+
+
+class UNet(nn.Module):
+    """A level of a U-Net, with those below it. The blocks are those of diffusion models."""
+
+    def __init__(self, channels: int = 3, width: int = 32, levels: int = 3) -> None:
+        super().__init__()
+        self.enter = nn.Sequential(nn.Conv2d(channels, width, 3, padding=1), self.block(width))
+        self.below = nn.Sequential(
+            nn.Conv2d(width, width, 3, stride=2, padding=1),
+            UNet(width, 2 * width, levels - 1) if levels > 1 else self.block(width),
+            nn.ConvTranspose2d(width, width, 4, stride=2, padding=1),
+        )
+        self.leave = nn.Sequential(
+            nn.Conv2d(2 * width, width, 1), self.block(width), nn.Conv2d(width, channels, 3, padding=1)
+        )
+
+    @staticmethod
+    def block(width: int) -> nn.Module:
+        layers = nn.Sequential()
+        for _ in range(2):
+            layers.extend([nn.GroupNorm(8, width), nn.SiLU(), nn.Conv2d(width, width, 3, padding=1)])
+        return _Residual(layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.enter(x)
+        return self.leave(torch.cat([x, self.below(x)], 1))
+
+
+class Tagger(nn.Module):
+    def __init__(self, vocabulary: int) -> None:
+        super().__init__()
+        self.embed, self.classify = nn.Embedding(vocabulary, 128), nn.Linear(512, 17)
+        self.recur = nn.LSTM(128, 256, num_layers=2, batch_first=True, bidirectional=True)
+
+    def forward(self, words: Tensor) -> Tensor:
+        return self.classify(self.recur(self.embed(words))[0])
+
+
+class GraphSage(nn.Module):
+    """Each layer sees a node and the mean of its neighbours."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(2 * width, 256) for width in (128, 256, 256))
+        self.classify = nn.Linear(256, 7)
+
+    def forward(self, x: Tensor, edges: Tensor) -> Tensor:
+        sources, targets = edges[0], edges[1]
+        degrees = x.new_zeros(x.shape[0]).scatter_add(0, targets, x.new_ones(targets.shape[0]))
+        for layer in self.layers:
+            messages = x.index_select(0, sources)
+            sums = torch.zeros_like(x).scatter_add(0, targets[:, None].expand_as(messages), messages)
+            x = layer(torch.cat([x, sums / degrees.clamp(min=1)[:, None]], 1)).relu()
+        return self.classify(x)
+
+
 def _convolution(
     channels: int,
     results: int,
