@@ -58,7 +58,8 @@ class Library:
             builder.export_symbol(name)
         for name, address in imports.items():
             builder.import_symbol(name, address)
-        jit = binding.create_lljit_compiler()
+        # The older linker may place code and constants further apart than Arm can address.
+        jit = binding.create_lljit_compiler(use_jit_link=True)
         self._symbols = builder.link(jit, "library")
         self._symbols.jit = jit  # The symbols must be released before the JIT that holds them.
 
