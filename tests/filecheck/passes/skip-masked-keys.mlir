@@ -19,7 +19,7 @@ func.func @bounded(%ids: !fl.tensor<[2, keys], i64>, %mask: !fl.tensor<[keys], f
 // CHECK-LABEL: @bounded
 // CHECK:         fl.gather %table, %ids : !fl.tensor<[2, keys], f32>
 // CHECK:         fl.bind {{.*}}most=keys
-// CHECK:         fn=exp : !fl.tensor<[2, _live1], f32>
+// CHECK:         fn=exp : !fl.tensor<[2, max(_live1, 1)], f32>
 // CHECK-NOT:     fn=exp
 
 // An input may be large enough to make up for any mask, or be NaN.
