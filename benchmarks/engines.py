@@ -1,9 +1,11 @@
 """The engines in the race. Each lives in a process of its own, and imports its library only there."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from timeit import Timer
 from typing import Any, TypeAlias
@@ -43,9 +45,10 @@ class Fuseline(Engine):
     def __init__(self, model: Path, threads: int, arch: str | None) -> None:
         from fuseline import compile, inspection
 
-        start = perf_counter()
-        self.model = compile(model, threads=threads, arch=arch)
-        self.compile_seconds = perf_counter() - start
+        with TemporaryDirectory() as empty:
+            os.environ["FUSELINE_CACHE_DIR"], start = empty, perf_counter()
+            self.model = compile(model, threads=threads, arch=arch)
+            self.compile_seconds = perf_counter() - start
         self.function = inspection.planned(model, arch=arch)
 
     def feed(self, feeds: Feeds) -> list[Array]:

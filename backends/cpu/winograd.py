@@ -98,56 +98,74 @@ def convolve(stage: Stage, elements: Elements, tile: Tile, isa: InstructionSet, 
     )
     tame = elements.at(op.tame, ())
     with elements.code.when(tame):
-        _transformed(op, direct, tile, scratch)
+        _Transformed(op, direct, tile, scratch).emit()
     with elements.code.when(~tame):
         direct.emit()
 
 
-def _transformed(op: WinogradOp, gemm: Gemm, tile: Tile, scratch: Value) -> None:
-    elements, indices, memory, lanes = gemm.elements, gemm.indices, gemm.elements.memory, gemm.kernel.lanes
-    (squares, size, _, channels), (first, last), side = shape_of(op.patches), tile.rows, op.side
-    plane, product_plane = _planes(op, high(tile.height))
-    patches = Buffer(scratch, F32, size * size * plane)
-    products = Buffer(indices.address(scratch, patches.size, F32), F32, size * size * product_plane)
+class _Transformed:
+    """One tile. Its scratch holds `patches[point, square, channel]` and `products[point, square, column]`."""
 
-    for square in indices.each(first, last, squares):
-        for [run] in indices.sweep(channels, lanes, 1):
-            patch = [
-                elements.at(op.patches, (square, y, x, run.position))
-                for y, x in np.ndindex(side + 2, side + 2)
-            ]
-            for point, value in enumerate(_on_both_axes(transforms(side).patch, patch)):
-                memory.store(patches, point * plane + (square - first) * channels + run.position, (), value)
+    def __init__(self, op: WinogradOp, gemm: Gemm, tile: Tile, scratch: Value) -> None:
+        self.op, self.gemm, self.elements, self.indices = op, gemm, gemm.elements, gemm.indices
+        self.squares, _, _, self.channels = shape_of(op.patches)
+        (self.first, self.last), self.points = tile.rows, (op.side + 2) ** 2
+        self.plane, self.product_plane = _planes(op, high(tile.height))
+        self.patches = Buffer(scratch, F32, self.points * self.plane)
+        behind = self.indices.address(scratch, self.patches.size, F32)
+        self.products = Buffer(behind, F32, self.points * self.product_plane)
+        heights = range(1, min(gemm.height, high(tile.height)) + 1)
+        self.multiplier = Multiplier(self.indices, gemm.kernel, heights, self.squares)
 
-    multiplier = Multiplier(indices, gemm.kernel, range(1, min(gemm.height, high(tile.height)) + 1), squares)
-    batch, height, width = op.image.data
-    for panel in gemm.each_panel():
-        for at in indices.each(0, size * size):
+    def emit(self) -> None:
+        each, sweep, lanes = self.indices.each, self.indices.sweep, self.gemm.kernel.lanes
+        for square in each(self.first, self.last, self.squares):
+            for [run] in sweep(self.channels, lanes, 1):
+                self._transform(square, run.position)
+        for panel in self.gemm.each_panel():
+            for point in each(0, self.points):
+                self._multiply(panel, point)
+            span = self.gemm.columns_of(panel)
+            with self.gemm.code.scope():
+                for square in each(self.first, self.last, self.squares):
+                    for [run] in sweep(self.op.shape[-1], lanes, 1, span):
+                        self._interpolate(square, run.position, span[0])
 
-            def row(square: Dim, _: Dim, point: Dim = at) -> Value:
-                return indices.address(patches.pointer, point * plane + (square - first) * channels, F32)
+    def _patch(self, point: Dim, square: Dim) -> Dim:
+        return point * self.plane + (square - self.first) * self.channels
 
-            def sums(square: Dim, point: Dim = at) -> Value:
-                return indices.address(
-                    products.pointer, point * product_plane + (square - first) * gemm.width, F32
-                )
+    def _product(self, point: Dim, square: Dim) -> Dim:
+        return point * self.product_plane + (square - self.first) * self.gemm.width
 
-            weights, _ = elements.locate(op.spectra, (panel, at, 0, 0))
-            for _ in multiplier.tiles(first, last, Block(weights, 1, channels, row), sums):
-                pass
-        span = gemm.columns_of(panel)
-        with gemm.code.scope():
-            for square in indices.each(first, last, squares):
-                image, top, left = unflatten(square, (batch, ceildiv(height, side), ceildiv(width, side)))
-                for [run] in indices.sweep(op.shape[-1], lanes, 1, span):
-                    start = (square - first) * gemm.width + run.position - span[0]
-                    values = [
-                        memory.load(products, start + point * product_plane, ())
-                        for point in range((side + 2) ** 2)
-                    ]
-                    results = _on_both_axes(transforms(side).result, values)
-                    for (down, across), total in zip(np.ndindex(side, side), results, strict=True):
-                        y, x = top * side + down, left * side + across
-                        index = gemm.in_domain((0, (image * height + y) * width + x, run.position))
-                        with indices.provided([height - 1 - y, width - 1 - x]):
-                            elements.finish(gemm.stage, index, (), total)
+    def _transform(self, square: Dim, channel: Dim) -> None:
+        side, elements = self.op.side, self.elements
+        patch = [
+            elements.at(self.op.patches, (square, *at, channel)) for at in np.ndindex(side + 2, side + 2)
+        ]
+        for point, value in enumerate(_on_both_axes(transforms(side).patch, patch)):
+            elements.memory.store(self.patches, self._patch(point, square) + channel, (), value)
+
+    def _multiply(self, panel: Dim, point: Dim) -> None:
+        def row(square: Dim, tap: Dim) -> Value:
+            return self.indices.address(self.patches.pointer, self._patch(point, square), F32)
+
+        def sums(square: Dim) -> Value:
+            return self.indices.address(self.products.pointer, self._product(point, square), F32)
+
+        weights, _ = self.elements.locate(self.op.spectra, (panel, point, 0, 0))
+        for _ in self.multiplier.tiles(self.first, self.last, Block(weights, 1, self.channels, row), sums):
+            pass
+
+    def _interpolate(self, square: Dim, column: Dim, left: Dim) -> None:
+        """Finishes the square's results that lie within the image."""
+        side, (batch, height, width) = self.op.side, self.op.image.data
+        image, down, across = unflatten(square, (batch, ceildiv(height, side), ceildiv(width, side)))
+        offsets = (self._product(point, square) + column - left for point in range(self.points))
+        products = [self.elements.memory.load(self.products, offset, ()) for offset in offsets]
+        for (i, j), total in zip(
+            np.ndindex(side, side), _on_both_axes(transforms(side).result, products), strict=True
+        ):
+            y, x = down * side + i, across * side + j
+            with self.indices.provided([height - 1 - y, width - 1 - x]):
+                index = self.gemm.in_domain((0, (image * height + y) * width + x, column))
+                self.elements.finish(self.gemm.stage, index, (), total)
