@@ -14,8 +14,9 @@ DOMAINS = {"": (7, defs.onnx_opset_version()), "ai.onnx.ml": (1, defs.onnx_ml_op
 INTRODUCTION = """\
 # Operators
 
-`python -m scripts.operator_table` writes this page. An operator is built from a *formula* over the primitives,
-or from the *body* that the standard gives. [Dynamic models](dynamic.md) lists those that run in NumPy.
+`python -m scripts.operator_table` writes this page. An operator is built from a *formula* over the
+primitives, or from the *body* that the standard gives. [Dynamic models](dynamic.md) lists those
+that run in NumPy.
 """
 
 
