@@ -85,13 +85,8 @@ class _Group:
         if not (shared := [rows for rows in shared if stages.reads_own_rows(stage, rows, results)]):
             return False
         self.stages.append(stage)
-        self.rows, self.work, self.bytes, self.weights, self.is_open = (
-            shared,
-            work,
-            size,
-            weights,
-            other.is_open,
-        )
+        self.rows, self.is_open = shared, other.is_open
+        self.work, self.bytes, self.weights = work, size, weights
         return True
 
 
